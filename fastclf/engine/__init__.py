@@ -1,0 +1,1 @@
+"""Sort once, count every threshold. This layer sees only clean NumPy arrays."""

@@ -1,0 +1,107 @@
+"""A block is a run of the (segment, best score first) order that knows its place in the whole.
+
+The rows that one segment has in one block are a *piece*. Only a block's first piece can have rows
+before it, and only its last can have rows after it.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastclf.engine.jit import kernel
+from fastclf.engine.types import Array, FloatArray, IntArray
+
+Pair = tuple[float, float]  # positive weight, negative weight
+NOTHING: Pair = (0.0, 0.0)
+
+
+class Ledger(NamedTuple):
+    """Each piece's segment code, and its weight: positives in `sums[0]`, negatives in `sums[1]`."""
+
+    codes: Array
+    sums: FloatArray
+
+
+class Place(NamedTuple):
+    """The number of the first piece's segment, and the weight that the end pieces have outside."""
+
+    first: int = 0
+    before: Pair = NOTHING
+    after: Pair = NOTHING
+
+
+class Block(NamedTuple):
+    """Sorted rows (see `Rows` and `Sample`), with the row at which each piece ends."""
+
+    keys: IntArray
+    tags: Array
+    weights: FloatArray
+    copies: FloatArray
+    ends: Array
+    ledger: Ledger
+
+
+@kernel
+def find_pieces(codes: Array, rows: int) -> tuple[Array, Array]:
+    """Where each piece of some sorted rows ends, and its code."""
+    pieces = 1
+    for i in range(len(codes) - 1):
+        pieces += codes[i] != codes[i + 1]
+    ends = np.empty(pieces, np.uint32)
+    if pieces > 1:
+        piece = np.uint64(0)
+        for i in range(len(codes) - 1):
+            ends[piece] = i + 1
+            piece += np.uint64(codes[i] != codes[i + 1])
+    ends[pieces - 1] = rows
+
+    piece_codes = np.zeros(pieces, np.uint32)
+    for s in range(pieces if len(codes) else 0):
+        piece_codes[s] = codes[ends[s] - 1]
+    return ends, piece_codes
+
+
+@kernel
+def class_sums(ends: Array, tags: Array, values: FloatArray) -> FloatArray:
+    """Sum one value a row (1 if there are none) over each piece's positives and its negatives."""
+    sums, start = np.empty((2, len(ends))), np.uint32(0)
+    for s in range(len(ends)):
+        if len(values):
+            pos = neg = 0.0
+            for i in range(start, ends[s]):
+                positive = values[i] * (tags[i] & 1)
+                pos, neg = pos + positive, neg + (values[i] - positive)
+            sums[0, s], sums[1, s] = pos, neg
+        else:
+            count = 0
+            for i in range(start, ends[s]):
+                count += tags[i] & 1
+            sums[0, s], sums[1, s] = count, ends[s] - start - count
+        start = ends[s]
+    return sums
+
+
+def stitch(ledgers: Sequence[Ledger], whole: Place) -> list[Place]:
+    """The places of consecutive runs that together sit at `whole`.
+
+    What follows a run is summed from the far end, never taken as total minus seen, so that a small
+    weight survives beside a huge one.
+    """
+    if len(ledgers) == 1:
+        return [whole]
+    joined = [a.codes[-1] == b.codes[0] for a, b in zip(ledgers, ledgers[1:], strict=False)]
+    before = _carry(ledgers, joined, whole.before, -1)
+    after = _carry(ledgers[::-1], joined[::-1], whole.after, 0)[::-1]
+    firsts = [whole.first]
+    for ledger, join in zip(ledgers, joined, strict=False):
+        firsts.append(firsts[-1] + len(ledger.codes) - bool(join))
+    return list(map(Place, firsts, before, after))
+
+
+def _carry(ledgers: Sequence[Ledger], joined: list[bool], outside: Pair, edge: int) -> list[Pair]:
+    carried = [outside]
+    for (codes, sums), join in zip(ledgers, joined, strict=False):
+        pos, neg = carried[-1] if len(codes) == 1 else NOTHING
+        carried.append((pos + sums.item(0, edge), neg + sums.item(1, edge)) if join else NOTHING)
+    return carried

@@ -1,0 +1,184 @@
+"""First half of the sort: deal rows into ordered ranges that fit the cache."""
+
+import itertools
+
+import numpy as np
+
+from fastclf.engine import threads
+from fastclf.engine.digits import Ruler, digit, ruler
+from fastclf.engine.jit import helper, kernel, prefetch
+from fastclf.engine.keys import KEYS, unfold
+from fastclf.engine.rows import Codes, Rows, Sample
+from fastclf.engine.types import Array, FloatArray, IntArray, frozen
+
+BLOCK_ROWS = 30_000  # near a power of two, every range would start in the same cache set: 3x slower
+OVERSIZE = 8  # a range of more blocks' worth of rows than this is dealt again
+_BATCH = 1024  # rows whose digits are worked out at once, with SIMD, in the first-level cache
+
+
+def partition(sample: Sample) -> list[Rows]:
+    """The rows as consecutive ranges of the final order. No tie straddles two ranges."""
+    size = len(sample.scores)
+    if size <= BLOCK_ROWS:
+        labels, scores, scale, weights, codes, _ = sample
+        source = frozen(scores.view(scale.bits)), frozen(labels), frozen(codes.values)
+        keys, tags, values = _copy(*source, scale.sign, scale.flip, codes.low)
+        return [Rows(keys, tags, weights.copy(), values)]
+    rows = Rows(
+        np.empty(size, np.int64),
+        np.empty(size, np.uint32),
+        np.empty(len(sample.weights)),
+        np.empty(len(sample.codes.values), np.uint32),
+    )
+    # The ruler only has to suit most rows, so a probe without its extremes sets it.
+    probe = np.sort(sample.scale.encode(sample.scores[:: size // 509 + 1].copy()))
+    margin = len(probe) // 256
+    ends = _deal(sample, int(probe[margin]), int(probe[~margin]), rows)
+    return [rows.cut(start, stop) for start, stop in itertools.pairwise([0, *ends])]
+
+
+def _deal(sample: Sample, low: int, high: int, out: Rows) -> list[int]:
+    """Fill `out` range by range, keeping the rows' order within each. Returns the ranges' ends."""
+    labels, scores, scale, weights, codes, _ = sample
+    size = len(scores)
+    bits = min((size // BLOCK_ROWS).bit_length() + 7, 16)
+    on = _ruler(low, high, codes.low, codes.high, bits, scale.octave)
+    scores, labels = frozen(scores.view(scale.bits)), frozen(labels)
+    weights, values = frozen(weights), frozen(codes.values)
+    stripes = threads.stripes(size)
+
+    def count(at: slice) -> Array:
+        return _count(scores[at], values[at], scale.sign, scale.flip, on, bits)
+
+    range_of, cursors, ends = _plan(np.array(threads.run(count, stripes, size)), BLOCK_ROWS)
+
+    def scatter(stripe: int) -> None:
+        at = stripes[stripe]
+        source = scores[at], labels[at], weights[at], values[at]
+        _scatter(*source, at.start, scale.sign, scale.flip, on, range_of, cursors[stripe], *out)
+
+    threads.run(scatter, range(len(stripes)), size)
+    ranges = itertools.pairwise([0, *ends.tolist()])
+    return [start + end for start, stop in ranges for end in _refine(out, start, stop)]
+
+
+def _refine(rows: Rows, start: int, stop: int) -> list[int]:
+    """Deal a crowded range again, on its exact extremes, unless it is one big tie."""
+    if stop - start <= OVERSIZE * BLOCK_ROWS:
+        return [stop - start]
+    rows = rows.cut(start, stop)
+    low, high = threads.extremes(rows.keys)
+    codes = threads.extremes(rows.codes) if len(rows.codes) else (0, 0)
+    if low == high and codes[0] == codes[1]:
+        return [stop - start]
+    keys, tags, weights, values = threads.run(np.copy, rows, stop - start)
+    return _deal(Sample(tags, keys, KEYS, weights, Codes(values, *codes)), low, high, rows)
+
+
+_ruler = kernel(ruler)
+
+
+@kernel
+def _copy(
+    scores: Array, labels: Array, codes: Array, sign: int, flip: int, low_code: int
+) -> tuple[IntArray, Array, Array]:
+    """A small input is one range as it stands."""
+    keys, tags = np.empty(len(scores), np.int64), np.empty(len(scores), np.uint32)
+    offsets = np.empty(len(codes), np.uint32)
+    for i in range(len(scores)):
+        keys[i] = unfold(np.int64(scores[i]), sign) ^ flip
+        tags[i] = i << 1 | labels[i]
+    for i in range(len(codes)):
+        offsets[i] = codes[i] - low_code
+    return keys, tags, offsets
+
+
+@helper
+def _digits(
+    scores: Array, codes: Array, sign: int, flip: int, on: Ruler, keys: IntArray, digits: Array
+) -> None:
+    for i in range(len(scores)):
+        keys[i] = unfold(np.int64(scores[i]), sign) ^ flip
+        digits[i] = digit(on, keys[i], np.int64(codes[i]) if len(codes) else 0)
+
+
+@kernel
+def _count(scores: Array, codes: Array, sign: int, flip: int, on: Ruler, bits: int) -> Array:
+    counts = np.zeros(1 << bits, np.uint32)
+    keys, digits = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.uint32)
+    for start in range(0, len(scores), _BATCH):
+        batch = scores[start : start + _BATCH]
+        _digits(batch, codes[start : start + _BATCH], sign, flip, on, keys, digits)
+        for i in range(len(batch)):
+            counts[digits[i]] += 1
+    return counts
+
+
+@kernel
+def _plan(counts: Array, target: int) -> tuple[Array, Array, Array]:
+    """Group digits into ranges of about `target` rows, and say where each stripe writes."""
+    stripes, digits = counts.shape
+    range_of = np.empty(digits, np.uint16)
+    cursors = np.empty((stripes, digits), np.uint32)
+    ends = np.empty(digits, np.uint32)
+    ranges = first = held = placed = 0
+    for d in range(digits + 1):
+        rows = 0
+        for stripe in range(stripes if d < digits else 0):
+            rows += counts[stripe, d]
+        if d == digits or (held > 0 and rows > 0 and held + rows // 2 > target):
+            for stripe in range(stripes):
+                cursors[stripe, ranges] = placed
+                for member in range(first, d):
+                    range_of[member] = ranges
+                    placed += counts[stripe, member]
+            ends[ranges] = placed
+            ranges, first, held = ranges + 1, d, 0
+        held += rows
+    return range_of, cursors, ends[:ranges]
+
+
+@kernel
+def _scatter(
+    scores: Array,
+    labels: Array,
+    weights: FloatArray,
+    codes: Array,
+    first_row: int,
+    sign: int,
+    flip: int,
+    on: Ruler,
+    range_of: Array,
+    cursors: Array,
+    out_keys: IntArray,
+    out_tags: Array,
+    out_weights: FloatArray,
+    out_codes: Array,
+) -> None:
+    keys, at = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.uint32)
+    fresh = labels.itemsize == 1  # else they are tags already, from an earlier deal
+    for start in range(0, len(scores), _BATCH):
+        stop = start + _BATCH
+        batch, label, code = scores[start:stop], labels[start:stop], codes[start:stop]
+        weight = weights[start:stop]
+        _digits(batch, code, sign, flip, on, keys, at)
+        # Short loops, because a store whose address is two lookups away stalls the loads after it.
+        for i in range(len(batch)):
+            at[i] = range_of[at[i]]
+        for i in range(len(batch)):
+            target = at[i]
+            to = at[i] = cursors[target]
+            cursors[target] = to + 1
+            _put(out_keys, to, keys[i])
+            _put(out_tags, to, (first_row + start + i) << 1 | label[i] if fresh else label[i])
+        for i in range(len(weight)):
+            _put(out_weights, at[i], weight[i])
+        for i in range(len(code)):
+            _put(out_codes, at[i], code[i] - on.low_code if fresh else code[i])
+
+
+@helper
+def _put(column: Array, at: int, value: float) -> None:
+    """The CPU cannot foresee hundreds of write streams, so each asks for its next cache line."""
+    column[at] = value
+    prefetch(column, at + 16)

@@ -1,0 +1,149 @@
+"""Second half of the sort: put one cache-sized range in exact order.
+
+Two counting passes order the rows by a digit with about a hundred values to each row. The few rows
+that share a digit and are out of order are then sorted on their own. Each round settles at least
+ten more bits, so no input makes this worse than linear.
+"""
+
+import numpy as np
+
+from fastclf.engine.digits import bit_length, digit, ruler
+from fastclf.engine.jit import helper, kernel
+from fastclf.engine.types import Array, FloatArray, IntArray
+
+_FEW = 24  # rows that insertion sorts faster
+_ROW_BITS = 20  # entry: [ high half of the digit: 12 bits | row in the range: 20 bits ]
+_ROW_MASK = np.uint32((1 << _ROW_BITS) - 1)
+
+
+@helper
+def _extremes(values: Array) -> tuple[int, int]:
+    if not len(values):
+        return 0, 0
+    low = high = values[0]
+    for i in range(len(values)):
+        low, high = min(low, values[i]), max(high, values[i])
+    return np.int64(low), np.int64(high)
+
+
+@helper
+def _out_of_order(keys: IntArray, codes: Array, i: int) -> bool:
+    """Whether row `i` belongs before row `i - 1`."""
+    a, b = np.uint64(i - 1), np.uint64(i)
+    if len(codes):
+        return (codes[b] < codes[a]) | ((codes[b] == codes[a]) & (keys[b] < keys[a]))
+    return keys[b] < keys[a]
+
+
+@helper
+def _insertion_sort(keys: IntArray, tags: Array, weights: FloatArray, codes: Array) -> None:
+    for i in range(1, len(keys)):
+        while i and _out_of_order(keys, codes, i):
+            a, b = np.uint64(i - 1), np.uint64(i)
+            keys[a], keys[b] = keys[b], keys[a]
+            tags[a], tags[b] = tags[b], tags[a]
+            if len(weights):
+                weights[a], weights[b] = weights[b], weights[a]
+            if len(codes):
+                codes[a], codes[b] = codes[b], codes[a]
+            i -= 1
+
+
+@helper
+def _order_by(digits: Array, half: int, counts: Array, entries: Array, order: Array) -> None:
+    """Fill `order` with the rows in the order of their digits: by the low half, then the high."""
+    size, mask, shift = 1 << half, np.uint32((1 << half) - 1), np.uint32(half)
+    low, high = counts[:size], counts[size : 2 * size]
+    for d in range(2 * size):
+        counts[d] = 0
+    for i in range(len(digits)):
+        low[digits[i] & mask] += 1
+        high[digits[i] >> shift] += 1
+    low_start = high_start = 0
+    for d in range(size):
+        low[d], low_start = low_start, low_start + low[d]
+        high[d], high_start = high_start, high_start + high[d]
+    for i in range(len(digits)):
+        value = digits[i]
+        at = low[value & mask]
+        low[value & mask] = at + 1
+        entries[at] = value >> shift << _ROW_BITS | i
+    for i in range(len(digits)):
+        entry = entries[i]
+        at = high[entry >> np.uint32(_ROW_BITS)]
+        high[entry >> np.uint32(_ROW_BITS)] = at + 1
+        order[at] = entry & _ROW_MASK
+
+
+@helper
+def _permute(column: Array, order: Array, spare: Array) -> None:
+    for i in range(len(column)):
+        spare[i] = column[i]
+    for i in range(len(column)):
+        column[i] = spare[order[i]]
+
+
+@helper
+def _round(
+    keys: IntArray,
+    tags: Array,
+    weights: FloatArray,
+    codes: Array,
+    octave: int,
+    work: tuple[Array, Array, Array, Array, IntArray],
+    crowds: Array,
+    waiting: int,
+    offset: int,
+) -> int:
+    """Order rows by digit, and add to `crowds` the long runs of one digit still out of order."""
+    size = len(keys)
+    digits, entries, order, counts, spare = work
+    low, high = _extremes(keys)
+    low_code, high_code = _extremes(codes)
+    half = min((bit_length(size) + 7) // 2, 32 - _ROW_BITS)
+    on = ruler(low, high, low_code, high_code, 2 * half, octave)
+    for i in range(size):
+        digits[i] = digit(on, keys[i], np.int64(codes[i]) if len(codes) else 0)
+    _order_by(digits[:size], half, counts, entries, order)
+    _permute(keys, order, spare)
+    _permute(tags, order, entries)
+    _permute(weights.view(np.int64), order, spare)
+    _permute(codes, order, entries)
+
+    i = 1
+    while i < size:
+        if _out_of_order(keys, codes, i):
+            shared, a = digits[order[i]], i - 1
+            while a and digits[order[a - 1]] == shared:
+                a -= 1
+            while i < size and digits[order[i]] == shared:
+                i += 1
+            if i - a <= _FEW:
+                _insertion_sort(keys[a:i], tags[a:i], weights[a:i], codes[a:i])
+            else:
+                crowds[waiting], crowds[waiting + 1] = offset + a, offset + i
+                waiting += 2
+        i += 1
+    return waiting
+
+
+@kernel
+def sort_rows(keys: IntArray, tags: Array, weights: FloatArray, codes: Array, octave: int) -> None:
+    """Sort by code and then key, in place and stably. Over 2**20 rows must be in order already."""
+    size, first = len(keys), 1
+    while first < size and not _out_of_order(keys, codes, first):
+        first += 1
+    if first >= size:
+        return
+    room = np.empty(3 * size + (2 << 32 - _ROW_BITS), np.uint32)
+    spare = np.empty(size, np.int64)
+    work = room[:size], room[size : 2 * size], room[2 * size : 3 * size], room[3 * size :], spare
+    crowds = np.empty(2 * (size // _FEW + 1), np.int64)
+    crowds[0], crowds[1], waiting = 0, size, np.int64(2)
+    while waiting:
+        waiting -= 2
+        a, b = crowds[waiting], crowds[waiting + 1]
+        waiting = _round(
+            keys[a:b], tags[a:b], weights[a:b], codes[a:b], octave, work, crowds, waiting, a
+        )
+        octave = 0  # later rounds may be all about the keys near zero

@@ -1,0 +1,157 @@
+"""The cumulative-count kernel: a block's confusion matrix at every threshold."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastclf.engine.block import NOTHING, Block, Pair, Place
+from fastclf.engine.jit import kernel
+from fastclf.engine.keys import Scale
+from fastclf.engine.types import Array, FloatArray, IntArray
+
+
+class Confusion(NamedTuple):
+    """Many confusion matrices: four float64 arrays of equal length."""
+
+    tp: FloatArray
+    fp: FloatArray
+    fn: FloatArray
+    tn: FloatArray
+
+
+class Steps(NamedTuple):
+    """One entry for each distinct score of each piece: the weight of each class at that score."""
+
+    ends: Array
+    keys: IntArray
+    pos: FloatArray
+    neg: FloatArray
+
+
+class Table:
+    """What a metric sees of one block. It is worked out on demand and lives while in cache."""
+
+    __slots__ = ("_confusion", "_steps", "after", "before", "block", "first", "scale")
+
+    def __init__(self, block: Block, place: Place, scale: Scale) -> None:
+        self.block, self.scale = block, scale
+        self.first, self.before, self.after = place
+        self._steps: Steps | None = None
+        self._confusion: Confusion | None = None
+
+    @property
+    def steps(self) -> Steps:
+        if self._steps is None:
+            self._steps = self.tally(self.block.weights)
+        return self._steps
+
+    def tally(self, values: FloatArray) -> Steps:
+        """Sum one value a row (1 if there are none) by step and class."""
+        ends, keys, sums = _tally(self.block.ends, self.block.keys, self.block.tags, values)
+        return Steps(ends, keys, sums[0, : len(keys)], sums[1, : len(keys)])
+
+    def by_row(self, if_pos: FloatArray, if_neg: FloatArray) -> FloatArray:
+        """Give each row the value of its step and class."""
+        return _by_row(self.block.ends, self.block.keys, self.block.tags, if_pos, if_neg)
+
+    @property
+    def confusion(self) -> Confusion:
+        """The matrix that each step's score gives as a threshold."""
+        if self._confusion is None:
+            ends, _, pos, neg = self.steps
+            self._confusion = Confusion(*_cumulate(ends, pos, neg, self.before, self.after))
+        return self._confusion
+
+    @property
+    def totals(self) -> FloatArray:
+        """The positive and the negative weight of each piece's whole segment."""
+        totals = self.block.ledger.sums
+        if self.before != NOTHING or self.after != NOTHING:
+            totals = totals.copy()
+            totals[:, 0] += self.before
+            totals[:, -1] += self.after
+        return totals
+
+    @property
+    def segments(self) -> slice:
+        return slice(self.first, self.first + len(self.block.ends))
+
+    def segment_numbers(self, ends: Array) -> Array:
+        """The segment of each row or step, given where the pieces end among them."""
+        return np.arange(self.first, self.first + len(ends), dtype=np.uint32).repeat(lengths(ends))
+
+    def spread(self, per_piece: Array) -> Array:
+        """One value a piece, as something that broadcasts against one value a step."""
+        return per_piece if len(per_piece) == 1 else np.repeat(per_piece, lengths(self.steps.ends))
+
+
+def lengths(ends: Array) -> IntArray:
+    """The lengths of runs that end at `ends`."""
+    sizes = ends.astype(np.int64)
+    sizes[1:] -= ends[:-1]
+    return sizes
+
+
+@kernel
+def _tally(
+    ends: Array, keys: IntArray, tags: Array, weights: FloatArray
+) -> tuple[Array, IntArray, FloatArray]:
+    ties = 0
+    for i in range(len(keys) - 1):
+        ties += keys[i] == keys[i + 1]
+    room = min(len(keys), len(keys) - ties + len(ends))
+    sums = np.empty((2, room))
+    pos, neg = sums[0], sums[1]
+    if not ties:  # every row is a step, and the loop runs as SIMD
+        for i in range(len(keys)):
+            weight = weights[i] if len(weights) else 1.0
+            pos[i], neg[i] = (weight, 0.0) if tags[i] & 1 else (0.0, weight)
+        return ends, keys, sums
+
+    step_ends, step_keys = np.empty(len(ends), np.uint32), np.empty(room, np.int64)
+    step, start = np.uint64(0), np.uint32(0)
+    for s in range(len(ends)):
+        p = n = 0.0
+        for i in range(start, ends[s]):
+            if i > start and keys[i] != step_keys[step]:
+                step, p, n = step + np.uint64(1), 0.0, 0.0
+            weight = weights[i] if len(weights) else 1.0
+            positive = weight * (tags[i] & 1)
+            p, n = p + positive, n + (weight - positive)
+            step_keys[step], pos[step], neg[step] = keys[i], p, n
+        step += np.uint64(ends[s] > start)
+        step_ends[s], start = step, ends[s]
+    return step_ends, step_keys[:step], sums
+
+
+@kernel
+def _cumulate(
+    ends: Array, pos: FloatArray, neg: FloatArray, before: Pair, after: Pair
+) -> FloatArray:
+    counts = np.empty((4, len(pos)))
+    start = np.uint64(0)
+    for s in range(len(ends)):
+        stop = np.uint64(ends[s])
+        tp, fp = before if s == 0 else NOTHING
+        fn, tn = after if s == len(ends) - 1 else NOTHING
+        for i in range(start, stop):  # both ways at once: nothing is subtracted, so nothing cancels
+            tp, fp = tp + pos[i], fp + neg[i]
+            counts[0, i], counts[1, i] = tp, fp
+            j = start + stop - np.uint64(1) - i
+            counts[2, j], counts[3, j] = fn, tn
+            fn, tn = fn + pos[j], tn + neg[j]
+        start = stop
+    return counts
+
+
+@kernel
+def _by_row(
+    ends: Array, keys: IntArray, tags: Array, if_pos: FloatArray, if_neg: FloatArray
+) -> FloatArray:
+    values, step, start = np.empty(len(keys)), np.uint64(0), np.uint32(0)
+    for s in range(len(ends)):
+        for i in range(start, ends[s]):
+            values[i] = if_pos[step] if tags[i] & 1 else if_neg[step]
+            step += np.uint64(i + 1 == ends[s] or keys[i] != keys[i + 1])
+        start = ends[s]
+    return values
