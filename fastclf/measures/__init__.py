@@ -1,0 +1,7 @@
+"""The registry of metrics, and every formula, each written once."""
+
+from fastclf.measures import confusion, probability, ranking  # noqa: F401  (they register)
+from fastclf.measures.names import resolve
+from fastclf.measures.registry import METRICS, Measure, Metric, compute
+
+__all__ = ["METRICS", "Measure", "Metric", "compute", "resolve"]

@@ -1,0 +1,85 @@
+"""Tables with a row for each threshold."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastclf.engine.ranking import Ranked
+from fastclf.engine.reduction import Collect, Columns
+from fastclf.engine.table import Confusion, Table, lengths
+from fastclf.engine.types import Array, BoolArray, FloatArray
+from fastclf.measures import confusion
+from fastclf.measures.lines import Lines, Scores, as_counts
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One column for each formula, at every threshold or at `max_points` of them a segment."""
+
+    formulas: Mapping[str, Callable[[Confusion], Array]]
+    max_points: int | None = None
+    origin: bool = False  # whether each segment starts with "select nobody"
+
+    def lines(self, ranked: Ranked) -> Lines:
+        steps = None if self.max_points is None else ranked.steps
+        found = ranked.reduce(Collect(lambda table: self._of_block(table, steps)))
+        segments, scores, real, *values = found
+        threshold = Scores(scores, real if self.origin else None)
+        return Lines(
+            {"threshold": threshold, **dict(zip(self.formulas, values, strict=True))}, segments
+        )
+
+    def _of_block(self, table: Table, steps: Array | None) -> Columns:
+        ends, keys, _, _ = table.steps
+        columns = [table.segment_numbers(ends), keys, *table.confusion]
+        if steps is not None:
+            kept = np.flatnonzero(self._thin(table, steps[table.segments]))
+            columns, ends = [column[kept] for column in columns], kept.searchsorted(ends)
+        real = np.ones(len(columns[0]) if self.origin else 0, bool)
+        opening = slice(int(any(table.before)), None)  # the pieces that start their segment
+        if self.origin and len(starts := (ends - lengths(ends))[opening]):
+            numbers = np.arange(table.first, table.first + len(ends))[opening]
+            nobody = numbers, 0, 0, 0, *table.totals[:, opening]
+            columns = [np.insert(c, starts, v) for c, v in zip(columns, nobody, strict=True)]
+            real = np.insert(real, starts, False)
+        segments, keys, *counts = columns
+        values = [formula(Confusion(*counts)) for formula in self.formulas.values()]
+        return segments, table.scale.decode(keys), real, *values
+
+    def _thin(self, table: Table, steps: Array) -> BoolArray:
+        """Keep both ends, and the first point in each of equal stretches of the curve.
+
+        Every point left out is then within one stretch of a point kept, along both ROC axes.
+        """
+        assert self.max_points is not None
+        room = self.max_points - self.origin
+        c = table.confusion
+        previous = np.array([table.before, table.totals[:, 0] - table.before]).reshape(4, 1)
+        along = np.concatenate([_progress(Confusion(*previous)), _progress(c)])
+        stretch = np.minimum(np.floor(along * (room - 1)), room - 2)
+        first = stretch[1:] != stretch[:-1]
+        first[table.steps.ends[:-1]] = True
+        first[0] |= not any(table.before)
+        last = c.fn + c.tn == 0
+        return (first & (room > 1)) | last | table.spread(steps <= room)
+
+
+def _progress(c: Confusion) -> FloatArray:
+    """From 0 to 1 along a curve. The root favours the top, where precision and lift move fast."""
+    with np.errstate(invalid="ignore"):
+        share = confusion.selection_rate(c)
+        recall, fpr = (np.fmax(rate(c), 0) for rate in (confusion.recall, confusion.fpr))
+    return (recall + fpr + np.sqrt(share)) / 3
+
+
+def counts(ranked: Ranked, whole: bool) -> Lines:
+    """The weight of each class at each distinct score."""
+
+    def of_block(table: Table) -> Columns:
+        ends, keys, pos, neg = table.steps
+        sums = (as_counts(column, whole) for column in (pos, neg))
+        return table.segment_numbers(ends), table.scale.decode(keys), *sums
+
+    segments, scores, pos, neg = ranked.reduce(Collect(of_block))
+    return Lines({"score": Scores(scores), "positives": pos, "negatives": neg}, segments)

@@ -1,0 +1,145 @@
+"""What a metric is, and the one table that holds them all."""
+
+import inspect
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+from fastclf.engine.jit import kernel
+from fastclf.engine.ranking import Ranked
+from fastclf.engine.reduction import Columns, Reduction
+from fastclf.engine.table import Table
+from fastclf.engine.types import FloatArray
+from fastclf.errors import InputError
+
+F = TypeVar("F", bound=Callable[..., Any])
+Family = Literal["ranking", "probability", "confusion"]
+
+Influence = Callable[[Table], tuple[FloatArray, FloatArray]]
+"""How fast a metric moves as weight is added to each step's positives, and to its negatives."""
+
+
+class Recipe(NamedTuple):
+    """How to compute a metric: reduce the blocks, then finish to one value a segment.
+
+    `influence`, given the same two arguments as `finish`, makes a closed-form variance possible.
+    """
+
+    reduction: Reduction
+    finish: Callable[[Columns, Ranked], FloatArray]
+    influence: Callable[[Columns, Ranked], Influence] | None = None
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A registered metric.
+
+    For the confusion family `define` is the formula. For the others it returns a `Recipe`, and its
+    one parameter, if any, is what follows `@` in the name. `closed_form` names the method that its
+    influence gives. `biased` marks a maximum or an absolute value, which noise pushes upward.
+    """
+
+    name: str
+    family: Family
+    define: Callable[..., Any]
+    aliases: tuple[str, ...] = ()
+    range: tuple[float, float] = (0.0, 1.0)
+    higher_is_better: bool = True
+    closed_form: str = "delta"
+    biased: bool = False
+
+    @property
+    def summary(self) -> str:
+        return (inspect.getdoc(self.define) or "").partition("\n")[0]
+
+
+class Measure(NamedTuple):
+    """A metric with its argument or operating point, ready to run. `name` is as it was typed."""
+
+    name: str
+    metric: Metric
+    recipe: Recipe
+    range: tuple[float, float]
+
+
+METRICS: dict[str, Metric] = {}
+"""Every metric, under its name and each alias."""
+
+
+def register(family: Family, name: str | None = None, **traits: Any) -> Callable[[F], F]:
+    def decorate(define: F) -> F:
+        metric = Metric(name or define.__name__, family, define, **traits)
+        for spelling in (metric.name, *metric.aliases):
+            _check_name(spelling)
+        METRICS.update(dict.fromkeys((metric.name, *metric.aliases), metric))
+        return define
+
+    return decorate
+
+
+def _check_name(name: str) -> None:
+    """Users may define their own metric again, as in a notebook, but never one of ours."""
+    if not name.isidentifier():
+        raise InputError(f"{name!r} cannot name a metric. Pass name= with letters, digits and _.")
+    ours = name in METRICS and METRICS[name].define.__module__.startswith("fastclf.")
+    if ours or (re.fullmatch(r"f\d+", name) and "f1" in METRICS):
+        raise InputError(f"{name!r} is a built-in metric. Choose another name.")
+
+
+def confusion_metric(
+    formula: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    aliases: Sequence[str] = (),
+    range: tuple[float, float] = (-math.inf, math.inf),
+    higher_is_better: bool = True,
+) -> Any:
+    """Register a formula over a `Confusion` as a metric, to be called by name everywhere.
+
+    The formula gets arrays and may divide by zero: a result that is not finite becomes null.
+    Intervals stay inside `range`.
+
+    >>> import fastclf as fc
+    >>> @fc.confusion_metric(higher_is_better=False)
+    ... def alerts_per_hit(c):
+    ...     return (c.tp + c.fp) / c.tp
+    >>> ev = fc.evaluate_arrays([1, 0, 1, 0], [0.9, 0.8, 0.7, 0.1])
+    >>> ev.metrics("alerts_per_hit@0.5")["alerts_per_hit@0.5"].item()
+    1.5
+    """
+    decorate = register(
+        "confusion", name, aliases=tuple(aliases), range=range, higher_is_better=higher_is_better
+    )
+    return decorate if formula is None else decorate(formula)
+
+
+def reduce_each(reductions: Sequence[Reduction], ranked: Ranked) -> list[Columns]:
+    """Each reduction's result, from one pass in which equal reductions run once."""
+    distinct = list(dict.fromkeys(reductions))
+    found = dict(zip(distinct, ranked.partials(distinct), strict=True))
+    return [found[reduction].columns for reduction in reductions]
+
+
+def compute(recipes: Sequence[Recipe], ranked: Ranked) -> list[FloatArray]:
+    """Each recipe's value in each segment, NaN where undefined."""
+    found = reduce_each([recipe.reduction for recipe in recipes], ranked)
+    return [recipe.finish(columns, ranked) for recipe, columns in zip(recipes, found, strict=True)]
+
+
+@kernel
+def divide(above: FloatArray, below: FloatArray) -> FloatArray:
+    """A quotient in which 0 / 0 is NaN, without the cost of silencing NumPy's warning."""
+    quotient = np.empty(len(above))
+    for i in range(len(above)):
+        quotient[i] = above[i] / below[i]
+    return quotient
+
+
+def ratio(columns: Columns, _: Ranked) -> FloatArray:
+    """The finish of a metric whose reduction sums a numerator and a denominator."""
+    return divide(columns[0], columns[1])
