@@ -1,0 +1,61 @@
+"""Exact classifier evaluation: sort once, get every threshold, for any number of segments."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastclf.api import evaluate, evaluate_arrays, evaluate_counts
+    from fastclf.engine.table import Confusion
+    from fastclf.engine.threads import get_threads, set_threads
+    from fastclf.errors import InputError
+    from fastclf.evaluation import Evaluation
+    from fastclf.expression import expr
+    from fastclf.gate import check
+    from fastclf.measures.best import Payoff
+    from fastclf.measures.registry import confusion_metric
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Confusion",
+    "Evaluation",
+    "InputError",
+    "Payoff",
+    "check",
+    "confusion_metric",
+    "evaluate",
+    "evaluate_arrays",
+    "evaluate_counts",
+    "expr",
+    "get_threads",
+    "set_threads",
+]
+
+# Loaded on first use, so that `fastclf --help` needs no Numba and `fastclf.metrics` no Polars.
+_HOMES = {
+    "Confusion": "engine.table",
+    "Evaluation": "evaluation",
+    "InputError": "errors",
+    "Payoff": "measures.best",
+    "check": "gate",
+    "confusion_metric": "measures.registry",
+    "evaluate": "api",
+    "evaluate_arrays": "api",
+    "evaluate_counts": "api",
+    "expr": "expression",
+    "get_threads": "engine.threads",
+    "set_threads": "engine.threads",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return importlib.import_module("fastclf.metrics")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fastclf' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"fastclf.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "metrics", "__version__"]

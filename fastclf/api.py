@@ -1,0 +1,130 @@
+"""The three ways to make an `Evaluation`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from fastclf import sources
+from fastclf.evaluation import Evaluation
+from fastclf.inputs.request import Request, names
+
+Names = str | Iterable[str]
+
+
+def evaluate(
+    data: Any,
+    *,
+    label: str,
+    score: Names,
+    by: Names | None = None,
+    weight: str | None = None,
+    pos_label: Any = None,
+    higher_is_positive: bool = True,
+    missing: str = "raise",
+    overall: bool = False,
+    classes: Iterable[Any] | None = None,
+    memory_limit: str | int | None = None,
+    scheduler: Any = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> Evaluation:
+    """Sort each score column of a table once, within each segment.
+
+    Args:
+        data: A Polars DataFrame or LazyFrame; a pandas, PyArrow, DuckDB or other Arrow table; a
+            Dask DataFrame; or a path, glob or folder.
+        label: The column of true labels.
+        score: One score column, or one for each model.
+        by: Key columns, whose distinct values are the segments.
+        weight: A column of sampling weights.
+        pos_label: The positive label. Needed unless labels are Boolean, {0, 1} or {-1, 1}.
+        higher_is_positive: False if low scores mean positive, as with a credit score.
+        missing: `"drop"` leaves out rows with a null or NaN label, score or weight, and warns.
+        overall: Also give rows for all segments pooled.
+        classes: For one-vs-rest, the label that each score column predicts.
+        memory_limit: A size such as `"1GB"`, past which the work goes through the disk. By
+            default, the memory that the process may use.
+        scheduler: A Dask client or scheduler address to run on.
+        encoding: A text file's encoding, if it is not UTF-8.
+        sheet: A workbook's sheet, if several have the columns.
+
+    >>> import fastclf as fc, polars as pl
+    >>> df = pl.DataFrame({"y": [0, 1, 0, 1], "p": [1, 9, 7, 3], "shop": ["a", "a", "b", "b"]})
+    >>> fc.evaluate(df, label="y", score="p", by="shop").metrics("roc_auc").rows()
+    [('a', 'p', 2, 1, 1.0), ('b', 'p', 2, 1, 0.0)]
+    """
+    request = Request(
+        names(score, "score"),
+        label,
+        names(by, "by"),
+        weight,
+        pos_label=pos_label,
+        classes=() if classes is None else tuple(classes),
+        higher_is_positive=higher_is_positive,
+        missing=missing,
+        overall=overall,
+    )
+    return sources.load(data, request, sources.Options(memory_limit, scheduler, encoding, sheet))
+
+
+def evaluate_arrays(
+    y_true: Any,
+    y_score: Any,
+    *,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+    higher_is_positive: bool = True,
+    missing: str = "raise",
+) -> Evaluation:
+    """Evaluate lists, NumPy arrays, Series or CPU tensors. The model is called `"score"`.
+
+    >>> import fastclf as fc
+    >>> fc.evaluate_arrays([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8]).metrics()["roc_auc"].item()
+    0.75
+    """
+    request = Request(
+        ("score",),
+        "y_true",
+        weight=None if sample_weight is None else "sample_weight",
+        pos_label=pos_label,
+        higher_is_positive=higher_is_positive,
+        missing=missing,
+    )
+    arrays = {"y_true": y_true, "score": y_score, "sample_weight": sample_weight}
+    return sources.in_memory(arrays, request, "arrays")
+
+
+def evaluate_counts(
+    data: Any,
+    *,
+    score: Names,
+    positives: str,
+    negatives: str,
+    by: Names | None = None,
+    higher_is_positive: bool = True,
+    missing: str = "raise",
+    overall: bool = False,
+    memory_limit: str | int | None = None,
+    scheduler: Any = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> Evaluation:
+    """Evaluate rows that say how many positives and negatives have a score, which may repeat.
+
+    Counts are frequencies: results, intervals too, are those of the rows they stand for. The other
+    arguments are those of `evaluate`.
+
+    >>> import fastclf as fc, polars as pl
+    >>> df = pl.DataFrame({"s": [0.9, 0.1], "pos": [30, 10], "neg": [20, 40]})
+    >>> ev = fc.evaluate_counts(df, score="s", positives="pos", negatives="neg")
+    >>> ev.metrics("recall@0.5").row(0)
+    ('s', 100, 40, 0.75)
+    """
+    request = Request(
+        names(score, "score"),
+        by=names(by, "by"),
+        counts=names([positives, negatives], "positives and negatives"),
+        higher_is_positive=higher_is_positive,
+        missing=missing,
+        overall=overall,
+    )
+    return sources.load(data, request, sources.Options(memory_limit, scheduler, encoding, sheet))

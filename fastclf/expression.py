@@ -1,0 +1,80 @@
+"""Any metric as a Polars expression."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fastclf.engine.ranking import rank
+from fastclf.errors import InputError
+from fastclf.inputs.intake import intake
+from fastclf.inputs.request import Request
+from fastclf.layout import nullable
+from fastclf.measures import Metric, compute, resolve
+from fastclf.measures.names import bind
+
+_GROUP = "\0group"
+
+
+def expr(
+    name: str,
+    *,
+    label: str | pl.Expr,
+    score: str | pl.Expr,
+    weight: str | pl.Expr | None = None,
+    pos_label: Any = None,
+    higher_is_positive: bool = True,
+    missing: str = "raise",
+) -> pl.Expr:
+    """A metric as an aggregation, for `select`, `agg`, `over`, `group_by_dynamic` and `rolling`.
+
+    Values and errors are those of `evaluate`. All groups are computed in one call.
+
+    >>> import fastclf as fc, polars as pl
+    >>> df = pl.DataFrame({"y": [0, 1, 0, 1], "p": [1, 9, 7, 3], "shop": ["a", "a", "b", "b"]})
+    >>> df.group_by("shop").agg(fc.expr("roc_auc", label="y", score="p")).sort("shop").rows()
+    [('a', 1.0), ('b', 0.0)]
+    """
+    given = {"label": label, "score": score} | ({} if weight is None else {"weight": weight})
+    names = {
+        role: column if isinstance(column, str) else f"<{role}>" for role, column in given.items()
+    }
+    request = Request(
+        (names["score"],),
+        names["label"],
+        (_GROUP,),
+        names.get("weight"),
+        pos_label=pos_label,
+        higher_is_positive=higher_is_positive,
+        missing=missing,
+    )
+    lists = [(pl.col(c) if isinstance(c, str) else c).implode() for c in given.values()]
+    function = partial(_of_groups, name, resolve(name).metric, request, list(names.values()))
+    return pl.map_batches(lists, function, return_dtype=pl.Float64, is_elementwise=True).alias(name)
+
+
+def _of_groups(
+    name: str, metric: Metric, request: Request, names: Sequence[str], lists: Sequence[pl.Series]
+) -> pl.Series:
+    sizes = lists[0].list.len()
+    if not len(sizes):
+        return pl.Series(dtype=pl.Float64)
+    if not all(other.list.len().equals(sizes) for other in lists[1:]):
+        raise InputError("label, score and weight must have equal lengths in every group.")
+    flat = (column.explode(empty_as_null=False, keep_nulls=False) for column in lists)
+    data: dict[str, Any] = dict(zip(names, flat, strict=True))
+    if len(sizes) > 1:
+        data[_GROUP] = np.arange(len(sizes), dtype=np.uint32).repeat(sizes.to_numpy())
+    else:
+        request = replace(request, by=())
+    batch = intake(data, request)
+    batch.findings.verdict(request)
+    if metric.family == "probability":
+        batch.findings.check_probabilities(request, name)
+    (sample,) = batch.samples
+    ranking, values = rank(sample), np.full(len(sizes), np.nan)
+    values[ranking.codes + sample.codes.low] = compute([bind(name, metric).recipe], ranking)[0]
+    return nullable(name, values)

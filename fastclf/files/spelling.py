@@ -1,0 +1,85 @@
+"""Numbers as people write them: 0,75 or 75% or 1 234.5."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from fastclf.errors import InputError
+from fastclf.inputs.labels import BLANKS
+
+
+def _style(point: str, thousands: str) -> str:
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands}' \u00a0\u202f]\d{{3}})+)"
+    return rf"(?i)^[-+]?(({whole}([{point}]\d*)?|[{point}]\d+)(e[-+]?\d+|\s?%)?|inf|infinity)$"
+
+
+_POINT, _COMMA = _style(".", ","), _style(",", ".")
+
+
+def _tidy(name: str) -> pl.Expr:
+    text = pl.col(name).str.strip_chars().str.replace("\u2212", "-", literal=True)
+    return pl.when(~text.str.to_lowercase().is_in(BLANKS)).then(text)
+
+
+def _survey(name: str) -> list[pl.Expr]:
+    """For each trait: how many of the column's values have it, and the first that does."""
+    text = pl.col(name)
+    point, comma = text.str.contains(_POINT), text.str.contains(_COMMA)
+    percent = text.str.ends_with("%")
+    traits = {
+        "neither": ~point & ~comma,
+        "point": point & ~comma,
+        "comma": comma & ~point,
+        "either": point & comma & text.str.contains(",", literal=True),
+        "percent": percent,
+        "bare": ~percent & text.str.contains("[1-9]"),
+        "fraction": ~text.str.contains(r"^[-+]?\d{1,38}$"),
+    }
+    rows = [trait.sum().alias(f"{name}/{key}/rows") for key, trait in traits.items()]
+    return rows + [
+        text.filter(trait).first().alias(f"{name}/{key}") for key, trait in traits.items()
+    ]
+
+
+def parse_numbers(frame: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
+    """Turn text columns into numbers, after one pass to learn how the whole file spells them."""
+    frame = frame.with_columns(_tidy(name).alias(name) for name in names)
+    seen = frame.select(e for name in names for e in _survey(name)).collect().row(0, named=True)
+
+    def example(trait: str) -> str | None:
+        found = (
+            f"{seen[key]!r} in {n!r}" for n in names if seen[key := f"{n}/{trait}"] is not None
+        )
+        return next(found, None)
+
+    for name in names:
+        if rows := seen[f"{name}/neither/rows"]:
+            raise InputError(
+                f"{name!r} must hold numbers, but {rows:,} row(s) do not, such as "
+                f"{seen[f'{name}/neither']!r}. Fix or remove them."
+            )
+        if seen[f"{name}/percent"] and seen[f"{name}/bare"]:
+            raise InputError(
+                f"{name!r} mixes percentages ({seen[f'{name}/percent']!r}) with plain numbers "
+                f"({seen[f'{name}/bare']!r}). Write them all one way."
+            )
+    point, comma = example("point"), example("comma")
+    if point and comma:
+        raise InputError(
+            f"The file mixes decimal points ({point}) with decimal commas ({comma}). "
+            "Write them all one way."
+        )
+    if not point and not comma and example("either"):
+        raise InputError(
+            f"The comma in {example('either')} could mark decimals or thousands. "
+            "Save the file with decimal points and no thousands separators."
+        )
+
+    def number(name: str) -> pl.Expr:
+        if seen[f"{name}/fraction"] is None:
+            return pl.col(name).cast(pl.Int128)  # exact above 2**53, and narrowed on intake
+        text = pl.col(name).str.replace_all(rf"[{'.' if comma else ','}'\s]", "")
+        # As an exponent, so that 7.3% is the same float as 0.073.
+        return text.str.replace_many([",", "%"], [".", "e-2"]).cast(pl.Float64)
+
+    return frame.with_columns(map(number, names))

@@ -1,0 +1,41 @@
+"""A spreadsheet, as the CSV that its one relevant sheet would be saved as, with no digit lost."""
+
+import csv
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from python_calamine import CalamineError, CalamineWorkbook
+
+from fastclf.errors import InputError, listing, unknown
+from fastclf.files import header
+
+
+def as_csv(path: Path, wanted: Sequence[str], sheet: str | None, out: IO[bytes]) -> None:
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            if sheet is not None and sheet not in book.sheet_names:
+                raise unknown("sheet", sheet, book.sheet_names)
+            names = book.sheet_names if sheet is None else [sheet]
+            sheets = {name: book.get_sheet_by_name(name).to_python() for name in names}
+    except CalamineError as error:
+        raise InputError(f"Cannot read {str(path)!r} as a spreadsheet: {error}") from error
+    merits = {
+        name: max((header.matches(map(str, row), wanted) for row in rows[:100]), default=-1)
+        for name, rows in sheets.items()
+    }
+    if len(complete := [name for name, merit in merits.items() if merit == len(wanted)]) > 1:
+        raise InputError(f"The sheets {listing(complete)} all have these columns. Pass sheet=.")
+    text = io.TextIOWrapper(out, "utf-8", newline="")
+    csv.writer(text).writerows(
+        map(_cell, row) for row in sheets[max(merits, key=merits.__getitem__)]
+    )
+    text.detach()
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet has no integers, so a key of 7 arrives as 7.0."""
+    return (
+        int(value) if type(value) is float and value.is_integer() and abs(value) < 1e16 else value
+    )

@@ -1,0 +1,1 @@
+"""Intervals for one model, and paired tests between two."""

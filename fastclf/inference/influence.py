@@ -1,0 +1,87 @@
+"""Closed-form variances: the sum of each row's squared influence. For AUC this is DeLong's."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastclf.engine.block import class_sums
+from fastclf.engine.ranking import Ranked
+from fastclf.engine.reduction import Collect, Columns, Fold
+from fastclf.engine.table import Table
+from fastclf.engine.types import FloatArray
+from fastclf.measures import Measure
+from fastclf.measures.registry import Influence
+
+
+class Noise(NamedTuple):
+    """How an estimate or a difference varies from sample to sample, in each segment."""
+
+    std_error: FloatArray
+    freedom: FloatArray  # how well `std_error` is itself known, in degrees of freedom
+    bias: FloatArray | float = 0.0
+    undefined: FloatArray | None = None  # resamples that gave no value
+
+
+def _effects(table: Table, influence: Influence) -> FloatArray:
+    with np.errstate(all="ignore"):
+        effects = table.by_row(*influence(table))
+        return effects * table.block.weights if len(table.block.weights) else effects
+
+
+def effects_by_input_row(influence: Influence, ranked: Ranked) -> FloatArray:
+    """What a second model's effects are paired with."""
+    effects = np.empty(ranked.rows)
+
+    def store(table: Table) -> Columns:
+        effects[table.block.tags >> 1] = _effects(table, influence)
+        return ()
+
+    ranked.reduce(Collect(store))
+    return effects
+
+
+def _squares(table: Table, effects: FloatArray) -> FloatArray:
+    """A row that stands for c observations has c times the effect of each, and c such squares."""
+    ends, tags, copies = table.block.ends, table.block.tags, table.block.copies
+    with np.errstate(all="ignore"):
+        squares = np.square(effects)
+    return class_sums(ends, tags, squares / copies if len(copies) else squares)
+
+
+def closed_form(
+    measure: Measure,
+    influence: Influence,
+    ranked: Ranked,
+    sizes: FloatArray,
+    baseline: FloatArray | None,
+) -> Noise:
+    """`sizes` are the effective sizes. With `baseline` effects, the noise is the difference's."""
+
+    def of_block(table: Table) -> FloatArray:
+        effects = _effects(table, influence)
+        if baseline is not None:
+            with np.errstate(invalid="ignore"):
+                effects -= baseline[table.block.tags >> 1]
+        return _squares(table, effects)
+
+    variances = np.array(ranked.reduce(Fold(of_block)))
+    if measure.metric.closed_form != "delong":
+        return Noise(np.sqrt(variances.sum(axis=0)), sizes.sum(axis=0) - 1)
+    rows = np.array(ranked.sizes)
+    variances *= rows / (rows - 1)
+    total = variances.sum(axis=0)
+    welch = 1 / (np.square(variances / total) / (sizes - 1)).sum(axis=0)
+    return Noise(np.sqrt(total), welch)
+
+
+def effective_sizes(ranked: Ranked) -> FloatArray:
+    """How many equally weighted positives, and negatives, would be as informative (Kish)."""
+    if ranked.counted:
+        return np.array(ranked.sizes)
+
+    def share(table: Table) -> tuple[FloatArray, FloatArray]:
+        ones, (positives, negatives) = np.ones(len(table.steps.keys)), table.totals
+        return ones / table.spread(positives), ones / table.spread(negatives)
+
+    squares = np.array(ranked.reduce(Fold(lambda table: _squares(table, _effects(table, share)))))
+    return np.where(squares > 0, 1 / squares, 0)

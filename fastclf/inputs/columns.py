@@ -1,0 +1,115 @@
+"""One column of any container, as a NumPy array where that is free and else as a Polars Series."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fastclf.engine import threads
+from fastclf.engine.types import Array, BoolArray, FloatArray
+from fastclf.errors import InputError, InputTypeError
+from fastclf.inputs.numbers import as_array, as_vector, native, score_hint
+
+Column = Array | pl.Series
+"""An array holds plain numbers or Booleans. All else, and any column with nulls, is a Series."""
+
+
+def as_column(values: Any, name: str) -> Column:
+    if isinstance(values, pl.Series):
+        return _from_series(values.alias(name))
+    try:
+        if hasattr(values, "iloc") and values.ndim == 1:  # pandas
+            plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"
+            if not plain:
+                return _from_series(as_series(values, name))
+        elif hasattr(values, "null_count") and hasattr(values, "type"):  # PyArrow
+            return _from_series(pl.Series(name, values))
+        array = as_array(values)
+        array = as_vector(array, name, score_hint(array))
+        if array.dtype.kind in "biufc":
+            return native(array, name)
+        if array.dtype.kind in "OSU":  # from the list itself, where NumPy would make NaN into text
+            items = (
+                values if isinstance(values, list) and np.ndim(values[0]) == 0 else array.tolist()
+            )
+            items = [None if item != item else item for item in items]
+            mixed = {type(item) for item in items} <= {int, float, type(None)}
+            return _from_series(pl.Series(name, items, strict=not mixed))
+        return pl.Series(name, array)
+    except InputError:
+        raise
+    except (TypeError, ValueError, OverflowError) as error:
+        reason = str(error).partition("\n")[0]
+        raise InputTypeError(f"{name!r} must hold values of one type: {reason}") from error
+
+
+def as_series(values: Any, name: str) -> pl.Series:
+    if hasattr(values, "iloc"):
+        try:
+            return pl.from_pandas(values.rename(name))
+        except ValueError as error:  # PyArrow's complaint about a column of mixed objects
+            raise InputTypeError(f"{name!r} must hold values of one type: {error}") from error
+    return pl.Series(name, values if isinstance(values, pl.Series) else as_column(values, name))
+
+
+def _from_series(series: pl.Series) -> Column:
+    dtype = series.dtype
+    if dtype == pl.Object:
+        raise InputTypeError(
+            f"{series.name!r} holds Python objects. Convert it to numbers or text."
+        )
+    if isinstance(dtype, pl.Array | pl.List):
+        hint = "For the output of predict_proba, pass [:, 1]."
+        raise InputTypeError(f"{series.name!r} holds several values a row ({dtype}). {hint}")
+    plain = dtype == pl.Boolean or (dtype.is_numeric() and not _is_wide(dtype))
+    return to_numpy(series) if plain and not series.has_nulls() else series
+
+
+def _is_wide(dtype: pl.DataType) -> bool:
+    return dtype.is_decimal() or "128" in str(dtype)
+
+
+def to_numpy(series: pl.Series) -> Array:
+    """Of a null-free column: a view if it is one chunk of numbers, else a copy made on threads."""
+    if len(series) < 2 * threads.MIN_ROWS_PER_THREAD:
+        return series.to_numpy()
+    if series.dtype == pl.Boolean:  # ten times faster than a cast, which goes bit by bit
+        one, zero = pl.lit(1, pl.UInt8), pl.lit(0, pl.UInt8)
+        return to_numpy(pl.select(pl.when(series).then(one).otherwise(zero)).to_series()).view(bool)
+    if series.n_chunks() == 1:
+        return series.to_numpy()
+    chunks = [chunk.to_numpy() for chunk in series.get_chunks()]
+    out = np.empty(len(series), chunks[0].dtype)
+    places = np.split(out, np.cumsum([len(chunk) for chunk in chunks[:-1]]))
+    threads.run(lambda i: np.copyto(places[i], chunks[i]), range(len(chunks)), len(series))
+    return out
+
+
+def missing_rows(column: Column) -> BoolArray | None:
+    """Which rows are null or NaN, or None if none is."""
+    if isinstance(column, pl.Series):
+        column = column.fill_nan(None) if column.dtype.is_float() else column
+        return column.is_null().to_numpy() if column.has_nulls() else None
+    mask = np.isnan(column) if column.dtype.kind == "f" else np.False_
+    return mask if mask.any() else None  # type: ignore[return-value]
+
+
+def keep(column: Column, rows: BoolArray) -> Column:
+    return _from_series(column.filter(rows)) if isinstance(column, pl.Series) else column[rows]
+
+
+def check_numeric(column: Column) -> None:
+    if isinstance(column, pl.Series):
+        dtype, values = column.dtype, column.drop_nulls()
+        if len(values) and not (dtype.is_numeric() or dtype == pl.Boolean):
+            raise InputTypeError(
+                f"{column.name!r} must hold numbers, but its {len(values):,} rows hold {dtype}, "
+                f"such as {values[0]!r}. Cast it to a numeric type."
+            )
+
+
+def as_floats(column: Column) -> FloatArray:
+    """With NaN for null."""
+    if isinstance(column, pl.Series):
+        return column.cast(pl.Float64).to_numpy()
+    return column.astype(np.float64, copy=False)

@@ -1,0 +1,114 @@
+"""Checks on scores and weights as NumPy arrays. Polars is not needed here."""
+
+import sys
+from collections.abc import Mapping, Sized
+from typing import Any
+
+import numpy as np
+
+from fastclf.engine import threads
+from fastclf.engine.jit import kernel
+from fastclf.engine.types import Array, FloatArray, frozen
+from fastclf.errors import InputError, InputTypeError
+from fastclf.inputs.faults import Fault
+
+LARGEST = sys.float_info.max
+SMALLEST = 5e-324
+MAX_WEIGHT = 1e290  # so that no sum of weights overflows
+
+
+def as_array(values: Any) -> Array:
+    """Any array-like as an array. A masked entry becomes NaN or None, never its hidden value."""
+    if type(values) is np.ndarray:
+        return values
+    if hasattr(values, "detach"):  # a tensor, perhaps one that tracks gradients
+        values = values.detach()
+        values = values.float() if "bfloat" in str(values.dtype) else values
+    if np.ma.is_masked(values):
+        return np.where(values.mask, np.nan if values.dtype.kind == "f" else None, values.data)  # type: ignore[arg-type]
+    return np.asarray(values)
+
+
+def as_vector(values: Array, name: str, hint: str = "") -> Array:
+    if values.ndim == 1:
+        return values
+    if values.ndim == 2 and values.shape[1] == 1:
+        return values[:, 0]
+    raise InputError(f"{name!r} should be a 1d array, but has shape {values.shape}. {hint}".strip())
+
+
+def score_hint(values: Array) -> str:
+    return "For the output of predict_proba, pass [:, 1]." if values.shape[1:] == (2,) else ""
+
+
+def native(values: Array, name: str) -> Array:
+    """Numbers as kernels can read them: contiguous, in this machine's byte order, 64 bits at most."""
+    dtype = values.dtype
+    if dtype.kind not in "biuf":
+        example = f", such as {values.item(0)!r}" if values.size else ""
+        raise InputTypeError(f"{name!r} must hold numbers, not {dtype}{example}. Convert it first.")
+    if dtype.itemsize > 8:
+        narrow = values.astype(np.float64)
+        if not np.array_equal(narrow, values, equal_nan=True):
+            raise InputTypeError(f"{name!r} has more digits than float64. Round it to float64.")
+        return narrow
+    if dtype.isnative and values.flags.c_contiguous and values.flags.aligned:
+        return values
+    return np.array(values, dtype.newbyteorder("="), order="C")
+
+
+def check_lengths(columns: Mapping[str, Sized]) -> int:
+    lengths = set(map(len, columns.values()))
+    if len(lengths) > 1:
+        found = ", ".join(f"{name!r} has {len(values):,}" for name, values in columns.items())
+        raise InputError(
+            f"Found input variables with inconsistent numbers of samples: {found}. "
+            "Pass arrays of equal length."
+        )
+    return lengths.pop()
+
+
+@kernel
+def _outliers(values: Array, low: float, high: float) -> tuple[int, int, int]:
+    nans = outside = first = 0
+    for i in range(len(values)):
+        nans += values[i] != values[i]
+        outside += (values[i] < low) | (values[i] > high)
+    while outside and not (values[first] < low or values[first] > high):
+        first += 1
+    return nans, outside, first
+
+
+def outliers(values: Array, low: float, high: float) -> tuple[int, int, int]:
+    """In one pass: how many values are NaN, how many are outside `low..high`, and the first such."""
+    values = frozen(values.astype(np.float32) if values.dtype.char == "e" else values)
+    stripes = threads.stripes(len(values))
+    if len(stripes) == 1:
+        return _outliers(values, low, high)
+    nans, outside, firsts = zip(
+        *threads.run(lambda at: _outliers(values[at], low, high), stripes, len(values)), strict=True
+    )
+    hits = (at.start + first for at, n, first in zip(stripes, outside, firsts, strict=True) if n)
+    return sum(nans), sum(outside), next(hits, 0)
+
+
+def improbable(scores: Array, name: str, rows: int, first: int) -> Fault:
+    remedy = "brier, log_loss, ece and calibration need probabilities; ranking metrics do not."
+    return Fault(name, "is outside [0, 1]", remedy, rows, first, scores.item(first))
+
+
+def weight_faults(weights: FloatArray, name: str) -> list[Fault]:
+    """Why some weights are not ordinary, unless they are merely zero or missing."""
+    checks = [
+        (weights < 0, "is negative", "Weights must be zero or more."),
+        (weights == np.inf, "is infinite", "Weights must be finite."),
+        ((weights > MAX_WEIGHT) & (weights < np.inf), "is above 1e290", "Scale all weights down."),
+    ]
+    return [Fault.where(bad, weights, name, *why) for bad, *why in checks if bad.any()]
+
+
+def no_weight(name: str) -> InputError:
+    return InputError(
+        f"{name!r} is zero in every row, which leaves nothing to evaluate. "
+        "Weights must contain at least one non-zero number."
+    )

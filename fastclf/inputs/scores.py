@@ -1,0 +1,83 @@
+"""Scores of any numeric dtype as something the engine can sort exactly, and back again."""
+
+import bisect
+import decimal
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fastclf.engine.keys import Scale
+from fastclf.engine.types import Array, FloatArray, IntArray
+from fastclf.inputs.columns import Column
+
+_EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
+
+
+@dataclass(frozen=True)
+class _StandIn(Scale):
+    """Scores that NumPy has no dtype for, sorted as int64s in the same order."""
+
+    original: pl.DataType
+
+    def series(self, decoded: IntArray) -> pl.Series:
+        raise NotImplementedError
+
+    def numbers(self, keys: IntArray) -> FloatArray:
+        return self.series(self.decode(keys)).cast(pl.Float64).to_numpy().copy()
+
+
+@dataclass(frozen=True)
+class _FixedPoint(_StandIn):
+    """Decimals, or 128-bit integers, whose digits fit an int64."""
+
+    def series(self, decoded: IntArray) -> pl.Series:
+        digits = pl.Series(decoded)
+        if not self._places:
+            return digits.cast(self.original)
+        unit = pl.Series([decimal.Decimal(1).scaleb(-self._places)])
+        return (digits.cast(pl.Decimal(38, 0)) * unit).cast(self.original)
+
+    def last_key(self, threshold: decimal.Decimal) -> int | None:
+        return super().last_key(threshold.scaleb(self._places, _EXACT))
+
+    @property
+    def _places(self) -> int:
+        return int(getattr(self.original, "scale", 0))
+
+
+@dataclass(frozen=True)
+class Dictionary(_StandIn):
+    """Wider numbers, each replaced by its index among the column's sorted distinct values."""
+
+    values: pl.Series = field(compare=False)
+
+    def series(self, decoded: IntArray) -> pl.Series:
+        return self.values.gather(decoded.clip(0, len(self.values) - 1))
+
+    def last_key(self, threshold: decimal.Decimal) -> int | None:
+        values: Any = self.values
+        if self.higher_is_positive:
+            return super().last_key(decimal.Decimal(bisect.bisect_left(values, threshold)))
+        return super().last_key(decimal.Decimal(bisect.bisect_right(values, threshold) - 1))
+
+
+def sortable(column: Column, higher_is_positive: bool) -> tuple[Array, Scale]:
+    """A null-free numeric column as an array, with the scale that reads it."""
+    if not isinstance(column, pl.Series):
+        return column, Scale.of(column.dtype, higher_is_positive)
+    integers = vars(Scale.of(np.dtype(np.int64), higher_is_positive))
+    digits = column.to_physical().cast(pl.Int64, strict=False)
+    if not digits.has_nulls():
+        return digits.to_numpy(), _FixedPoint(**integers, original=column.dtype)
+    indices = column.rank("dense").cast(pl.Int64) - 1
+    values = column.unique().sort()
+    return indices.to_numpy(), Dictionary(**integers, original=column.dtype, values=values)
+
+
+def score_series(scale: Scale, decoded: Array) -> pl.Series:
+    """Decoded keys in the column's own dtype, except that float16 widens."""
+    if isinstance(scale, _StandIn):
+        return scale.series(decoded)
+    return pl.Series(decoded.astype(np.float32) if decoded.dtype.char == "e" else decoded)

@@ -1,0 +1,1 @@
+"""Exact evaluation of more rows than one process can hold."""

@@ -1,0 +1,201 @@
+import datetime as dt
+from decimal import Decimal
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import fastclf as fc
+from fastclf.inputs import segments
+from tests.support import assert_same, engine, synthetic
+
+Y, S = [0, 1, 0, 1, 1], [1, 4, 3, 2, 4]  # AUC 5/6
+
+
+def read_only(array):
+    array.setflags(write=False)
+    return array
+
+
+class Tensor:
+    """Stands in for a PyTorch tensor that tracks gradients, which NumPy may not read directly."""
+
+    def detach(self):
+        return np.array(S, np.float32)
+
+
+SCORES = {
+    "tuple": tuple(S),
+    "read-only": read_only(np.array(S, float)),
+    "strided": np.repeat(np.array(S, float), 2)[::2],
+    "column": np.array(S, float)[:, None],
+    "big-endian": np.array(S, ">f8"),
+    "float16": np.array(S, np.float16),
+    "longdouble": np.array(S, np.longdouble),
+    "uint64": np.array(S, np.uint64) + np.uint64(2**63),
+    "object": np.array(S, object),
+    "python decimals": [Decimal(s) / 10 for s in S],
+    "wide decimals": pl.Series([1 + Decimal(s).scaleb(-25) for s in S], dtype=pl.Decimal(38, 25)),
+    "int128": pl.Series([10**30 + s for s in S], dtype=pl.Int128),
+    "chunks": pl.concat([pl.Series(S[:2]), pl.Series(S[2:])], rechunk=False),
+    "pandas": pd.Series(S, index=range(5, 0, -1)),
+    "pandas nullable": pd.Series(S, dtype="Int32"),
+    "arrow": pa.chunked_array([S[:2], S[2:]]),
+    "tensor": Tensor(),
+}
+
+
+@pytest.mark.parametrize("kind", SCORES)
+def test_scores_of_any_kind(kind):
+    ev = fc.evaluate_arrays(Y, SCORES[kind])
+    assert ev.metrics()["roc_auc"].item() == 5 / 6
+    for row in ev.confusion().rows():  # each threshold, given back, reproduces its row
+        assert ev.confusion(at=row[1]).row(0) == row
+    assert ev.confusion(at=[np.inf, -np.inf])["tp"].to_list() == [0, 3]
+
+
+def test_decimal_and_boolean_scores_keep_their_dtype():
+    scores = pl.Series([Decimal("0.10"), Decimal("0.70")], dtype=pl.Decimal(5, 2))
+    ev = fc.evaluate_arrays([0, 1], scores)
+    assert ev.confusion()["threshold"].equals(scores.reverse(), check_dtypes=True)
+    assert ev.metrics("recall@0.7", "recall@0.701", "brier").row(0)[3:] == pytest.approx(
+        (1, 0, 0.05)
+    )
+    decisions = fc.evaluate_arrays([0, 1, 1], [False, True, False])
+    assert decisions.confusion(at=0.5).row(0)[1:] == (True, 1, 0, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("labels", "positive"),
+    [
+        (np.array(Y, bool), None),
+        (np.array(Y, np.float32), None),
+        (np.array(Y) * 2 - 1, None),
+        (np.array(Y) + 1, 2),
+        (1 - np.array(Y), 0),
+        (~np.array(Y, bool), False),
+        (np.array(Y, np.uint64) + np.uint64(2**63), 2**63 + 1),
+        (np.array(["no", "yes"])[Y], "yes"),
+        (pl.Series(["ok", "bad"], dtype=pl.Enum(["bad", "unused", "ok"]))[Y], "bad"),
+        (pd.Series(np.array(["ok", "bad"])[Y], dtype="category"), "bad"),
+    ],
+)
+@pytest.mark.parametrize("thread_count", [1, 2])
+def test_labels_of_any_kind(labels, positive, thread_count):
+    with engine(thread_count=thread_count):
+        assert (
+            fc.evaluate_arrays(labels, S, pos_label=positive).metrics()["roc_auc"].item() == 5 / 6
+        )
+
+
+@pytest.mark.parametrize(
+    ("label", "positive", "count"),
+    [(True, None, 1), (False, None, 0), (0, None, 0), ("ok", "bad", 0)],
+)
+@pytest.mark.parametrize("size", [3, 120_000])
+def test_a_single_class_is_no_error(label, positive, count, size):
+    found = fc.evaluate_arrays(np.full(size, label), np.arange(size), pos_label=positive).metrics()
+    assert found.select("positives", "roc_auc").row(0) == (count * size, None)
+
+
+TABLES = {
+    "lazy": pl.DataFrame.lazy,
+    "chunks": lambda df: pl.concat([df[:100], df[100:]], rechunk=False),
+    "pandas": lambda df: df.to_pandas().assign(junk=object()),
+    "pandas on arrow": lambda df: df.to_pandas(use_pyarrow_extension_array=True),
+    "arrow": pl.DataFrame.to_arrow,
+    "arrow stream": lambda df: df.to_arrow().to_reader(),
+    "duckdb": lambda df: duckdb.from_arrow(df.to_arrow()),
+}
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_tables_of_any_kind(kind):
+    data = synthetic().with_columns(name=pl.format("shop {}", "k"))
+    options = {"label": "y", "score": ["a", "b"], "by": ["name", "g"], "weight": "w"}
+    with engine(100, thread_count=2):
+        assert_same(
+            fc.evaluate(TABLES[kind](data), **options).metrics(),
+            fc.evaluate(data, **options).metrics(),
+        )
+
+
+KEYS = [
+    pl.Series([5, -3, 100], dtype=pl.Int8),
+    pl.Series([255, 0, 7], dtype=pl.UInt8),
+    pl.Series([2**63 - 1, -(2**63), 0]),
+    pl.Series([2**63 - 1, 2**63 - 3, 2**63 - 2]),
+    pl.Series([2**64 - 1, 1, 2**63], dtype=pl.UInt64),
+    pl.Series([10**30, -1, 0], dtype=pl.Int128),
+    pl.Series([True, False, True]),
+    pl.Series([np.nan, -1.5, np.inf]),
+    pl.Series(["서울", "", "a long name that is not stored inline"]),
+    pl.Series(["z", "a", "m"], dtype=pl.Categorical),
+    pl.Series(["low", "high", "mid"], dtype=pl.Enum(["low", "mid", "high"])),
+    pl.Series([b"\xff", b"", b"a"]),
+    pl.Series([dt.date(2024, 3, 1), dt.date(1960, 1, 1), dt.date(2024, 2, 1)]),
+    pl.Series([dt.datetime(2024, m, 1) for m in (3, 1, 2)]).dt.replace_time_zone("Asia/Seoul"),
+    pl.Series([Decimal("1.5"), Decimal("-2"), Decimal("0.25")]),
+    pl.Series([{"a": 2}, {"a": 1}, {"a": 3}]),
+    pl.Series([[2], [1, 5], []]),
+    pl.Series([None] * 3),
+]
+
+
+def check_keys(data, by):
+    found = fc.evaluate(data, label="y", score="a", by=by).metrics().select(*by, "n", "positives")
+    counts = {"n": pl.len().cast(pl.Int64), "positives": pl.col("y").sum().cast(pl.Int64)}
+    assert_same(found, data.group_by(by).agg(**counts).sort(by, nulls_last=True))
+
+
+@pytest.mark.parametrize("values", KEYS, ids=lambda series: str(series.dtype))
+@pytest.mark.parametrize("nulls", [0, 1])
+@pytest.mark.parametrize("by", [["key"], ["k", "key"], ["key", "far", "g"]], ids=len)
+def test_keys_of_any_dtype(values, nulls, by):
+    data = synthetic(200, segments=3 + nulls)
+    data = data.with_columns(
+        key=values.extend_constant(None, 1)[data["g"]], far=pl.col("k") * 20_000
+    )
+    with engine(16, thread_count=2):
+        check_keys(data, by)
+
+
+def test_many_text_keys():
+    check_keys(
+        synthetic(300_000, 200_000).with_columns(pl.format("user {}", "g").alias("g")), ["g"]
+    )
+
+
+def test_keys_that_share_a_hash_stay_apart(monkeypatch):
+    monkeypatch.setattr(segments, "_hashes", lambda series: np.zeros(len(series), np.int64))
+    check_keys(
+        synthetic().with_columns(pl.when(pl.col("k") > 1).then(pl.col("g").cast(pl.String))), ["g"]
+    )
+
+
+def test_names_that_look_like_patterns():
+    data = synthetic().rename({"a": "^a.*$", "g": "*"})
+    found = fc.evaluate(data.lazy(), label="y", score="^a.*$", by="*").metrics()
+    assert found.rows() == [
+        (r[0], "^a.*$", *r[2:])
+        for r in fc.evaluate(synthetic(), label="y", score="a", by="g").metrics().rows()
+    ]
+
+
+@pytest.mark.parametrize("size", [100, 100_000])
+def test_inputs_are_neither_changed_nor_remembered(size):
+    arrays = {name: column.to_numpy().copy() for name, column in synthetic(size).to_dict().items()}
+    originals = {name: array.copy() for name, array in arrays.items()}
+    evaluations = [
+        fc.evaluate_arrays(arrays["y"], arrays["a"], sample_weight=arrays["w"]),
+        fc.evaluate(pl.DataFrame(arrays), label="y", score="k", by="g", weight="w", overall=True),
+    ]
+    np.testing.assert_equal(arrays, originals)
+    expected = [ev.lift() for ev in evaluations]
+    for array in arrays.values():
+        array[:] = 1
+    for ev, before in zip(evaluations, expected, strict=True):
+        assert_same(ev.lift(), before)
