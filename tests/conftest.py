@@ -9,6 +9,7 @@ settings.register_profile(
     max_examples=60,
     deadline=None,
     derandomize=True,
+    report_multiple_bugs=False,
     database=None,
     suppress_health_check=list(HealthCheck),
 )

@@ -28,7 +28,7 @@ def engine(block_rows=4, thread_count=1):
     """Blocks so small that ties and segments cross their edges, on threads even for tiny inputs."""
     with (
         mock.patch.object(partition, "BLOCK_ROWS", block_rows),
-        mock.patch.object(threads, "MIN_ROWS_PER_THREAD", 1 if thread_count > 1 else 40_000),
+        mock.patch.object(threads, "MIN_ROWS_PER_THREAD", 1 if thread_count > 1 else 60_000),
         mock.patch.object(threads, "_setting", thread_count),
     ):
         yield

@@ -22,6 +22,9 @@ class Ledger(NamedTuple):
     codes: Array
     sums: FloatArray
 
+    def take(self, pieces: IntArray) -> "Ledger":
+        return Ledger(self.codes[pieces], self.sums.take(pieces, axis=1))
+
 
 class Place(NamedTuple):
     """The number of the first piece's segment, and the weight that the end pieces have outside."""
@@ -40,6 +43,27 @@ class Block(NamedTuple):
     copies: FloatArray
     ends: Array
     ledger: Ledger
+    steps: int  # distinct scores, counted within each piece
+
+    def piece(self, index: int) -> "Block":
+        rows = slice(self.ends[index - 1] if index else 0, self.ends[index])
+        keys, tags, weights, copies = (column[rows] for column in self[:4])  # type: ignore[index]
+        copies = weights if self.copies is self.weights else copies
+        ends = np.array([len(keys)], np.uint32)
+        ledger = self.ledger.take(np.array([index]))
+        return Block(keys, tags, weights, copies, ends, ledger, count_steps(ends, keys))
+
+
+@kernel
+def count_steps(ends: Array, keys: IntArray) -> int:
+    steps = len(keys)
+    for i in range(len(keys) - 1):
+        steps -= keys[i] == keys[i + 1]
+    start = 0
+    for end in ends if steps < len(keys) else ends[:0]:  # equal keys in two pieces are no tie
+        steps += start < end < len(keys) and keys[end - 1] == keys[end]
+        start = end
+    return steps
 
 
 @kernel
@@ -49,7 +73,15 @@ def find_pieces(codes: Array, rows: int) -> tuple[Array, Array]:
     for i in range(len(codes) - 1):
         pieces += codes[i] != codes[i + 1]
     ends = np.empty(pieces, np.uint32)
-    if pieces > 1:
+    if pieces * 64 < rows:  # long pieces: bisect
+        low = 0
+        for s in range(pieces - 1):
+            code, high = codes[low], rows
+            while low < high:
+                middle = (low + high) >> 1
+                low, high = (middle + 1, high) if codes[middle] == code else (low, middle)
+            ends[s] = low
+    else:  # short pieces: without a branch, which would often be mispredicted
         piece = np.uint64(0)
         for i in range(len(codes) - 1):
             ends[piece] = i + 1

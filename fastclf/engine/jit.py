@@ -1,7 +1,9 @@
 """How every kernel is compiled and cached."""
 
 import contextlib
+import functools
 import hashlib
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -13,8 +15,15 @@ from numba.extending import intrinsic, register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Kernels anywhere may call the engine's, so a change to the engine outdates them all.
-_ENGINE_STAMP = [path.stat().st_mtime for path in sorted(Path(__file__).parent.glob("*.py"))]
+_ENGINE = sorted(Path(__file__).parent.glob("*.py"))
+
+
+@functools.cache
+def _stamp(module: str) -> list[float]:
+    """Numba watches only a kernel's own file, but compiles its callees into it. Watch those too."""
+    imported = (getattr(value, "py_func", None) for value in vars(sys.modules[module]).values())
+    files = {Path(function.__code__.co_filename) for function in imported if function}
+    return [path.stat().st_mtime for path in sorted(files.union(_ENGINE))]
 
 
 class _FilePerSignature:
@@ -43,7 +52,7 @@ class _FilePerSignature:
 class _Cache(caching.FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp(), _ENGINE_STAMP
+        stamp = self._impl.locator.get_source_stamp(), _stamp(function.__module__)
         self._cache_file = _FilePerSignature(self.cache_path, self._impl.filename_base, stamp)
 
 

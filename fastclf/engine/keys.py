@@ -1,7 +1,7 @@
 """Scores as int64 keys that sort best first, so that no later step minds their dtype."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,11 @@ class Scale:
             return Scale(dtype, higher_is_positive, signed, 0, flip ^ BEST_KEY, 0)
         bits = np.dtype(np.uint8) if dtype.kind == "b" else dtype
         return Scale(dtype, higher_is_positive, bits, 0, flip, 0)
+
+    @property
+    def of_keys(self) -> "Scale":
+        """For sorting this scale's keys again."""
+        return replace(KEYS, octave=self.octave)
 
     def encode(self, scores: Array) -> IntArray:
         keys = np.empty(len(scores), np.int64)

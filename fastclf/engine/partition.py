@@ -11,25 +11,33 @@ from fastclf.engine.keys import KEYS, unfold
 from fastclf.engine.rows import Codes, Rows, Sample
 from fastclf.engine.types import Array, FloatArray, IntArray, frozen
 
-BLOCK_ROWS = 30_000  # near a power of two, every range would start in the same cache set: 3x slower
-OVERSIZE = 8  # a range of more blocks' worth of rows than this is dealt again
+BLOCK_ROWS = 60_000  # near a power of two, every range would start in the same cache set: 3x slower
+OVERSIZE = 4  # a range of more blocks' worth of rows than this is dealt again
 _BATCH = 1024  # rows whose digits are worked out at once, with SIMD, in the first-level cache
+
+
+def is_one_block(rows: int) -> bool:
+    """Whether dealing would cost more than the cache misses that it saves."""
+    return rows <= 2 * BLOCK_ROWS
 
 
 def partition(sample: Sample) -> list[Rows]:
     """The rows as consecutive ranges of the final order. No tie straddles two ranges."""
     size = len(sample.scores)
-    if size <= BLOCK_ROWS:
-        labels, scores, scale, weights, codes, _ = sample
-        source = frozen(scores.view(scale.bits)), frozen(labels), frozen(codes.values)
-        keys, tags, values = _copy(*source, scale.sign, scale.flip, codes.low)
-        return [Rows(keys, tags, weights.copy(), values)]
+    labels, scores, scale, weights, codes, _ = sample
     rows = Rows(
         np.empty(size, np.int64),
         np.empty(size, np.uint32),
-        np.empty(len(sample.weights)),
-        np.empty(len(sample.codes.values), np.uint32),
+        np.empty(len(weights)),
+        np.empty(len(codes.values), np.uint32),
     )
+    if is_one_block(size):
+        copy_rows(
+            frozen(scores.view(scale.bits)), frozen(labels), scale.sign, scale.flip, *rows[:2]
+        )
+        rows.weights[:] = weights
+        np.subtract(codes.values, codes.low, out=rows.codes, dtype=np.int64, casting="unsafe")
+        return [rows]
     # The ruler only has to suit most rows, so a probe without its extremes sets it.
     probe = np.sort(sample.scale.encode(sample.scores[:: size // 509 + 1].copy()))
     margin = len(probe) // 256
@@ -79,18 +87,12 @@ _ruler = kernel(ruler)
 
 
 @kernel
-def _copy(
-    scores: Array, labels: Array, codes: Array, sign: int, flip: int, low_code: int
-) -> tuple[IntArray, Array, Array]:
-    """A small input is one range as it stands."""
-    keys, tags = np.empty(len(scores), np.int64), np.empty(len(scores), np.uint32)
-    offsets = np.empty(len(codes), np.uint32)
+def copy_rows(
+    scores: Array, labels: Array, sign: int, flip: int, keys: IntArray, tags: Array
+) -> None:
     for i in range(len(scores)):
         keys[i] = unfold(np.int64(scores[i]), sign) ^ flip
         tags[i] = i << 1 | labels[i]
-    for i in range(len(codes)):
-        offsets[i] = codes[i] - low_code
-    return keys, tags, offsets
 
 
 @helper

@@ -76,55 +76,18 @@ def _order_by(digits: Array, half: int, counts: Array, entries: Array, order: Ar
 
 
 @helper
-def _permute(column: Array, order: Array, spare: Array) -> None:
-    for i in range(len(column)):
-        spare[i] = column[i]
-    for i in range(len(column)):
-        column[i] = spare[order[i]]
-
-
-@helper
-def _round(
-    keys: IntArray,
-    tags: Array,
-    weights: FloatArray,
-    codes: Array,
-    octave: int,
-    work: tuple[Array, Array, Array, Array, IntArray],
-    crowds: Array,
-    waiting: int,
-    offset: int,
-) -> int:
-    """Order rows by digit, and add to `crowds` the long runs of one digit still out of order."""
-    size = len(keys)
-    digits, entries, order, counts, spare = work
-    low, high = _extremes(keys)
-    low_code, high_code = _extremes(codes)
-    half = min((bit_length(size) + 7) // 2, 32 - _ROW_BITS)
-    on = ruler(low, high, low_code, high_code, 2 * half, octave)
-    for i in range(size):
-        digits[i] = digit(on, keys[i], np.int64(codes[i]) if len(codes) else 0)
-    _order_by(digits[:size], half, counts, entries, order)
-    _permute(keys, order, spare)
-    _permute(tags, order, entries)
-    _permute(weights.view(np.int64), order, spare)
-    _permute(codes, order, entries)
-
-    i = 1
-    while i < size:
-        if _out_of_order(keys, codes, i):
-            shared, a = digits[order[i]], i - 1
-            while a and digits[order[a - 1]] == shared:
-                a -= 1
-            while i < size and digits[order[i]] == shared:
-                i += 1
-            if i - a <= _FEW:
-                _insertion_sort(keys[a:i], tags[a:i], weights[a:i], codes[a:i])
-            else:
-                crowds[waiting], crowds[waiting + 1] = offset + a, offset + i
-                waiting += 2
-        i += 1
-    return waiting
+def _permute(wide: Array, narrow: Array, order: Array, spare: Array, narrow_spare: Array) -> None:
+    """Reorder a 64-bit and a 32-bit column, in one loop where both are there."""
+    for i in range(len(wide)):
+        spare[i] = wide[i]
+    for i in range(len(narrow)):
+        narrow_spare[i] = narrow[i]
+    for i in range(max(len(wide), len(narrow))):
+        row = order[i]
+        if len(wide):
+            wide[i] = spare[row]
+        if len(narrow):
+            narrow[i] = narrow_spare[row]
 
 
 @kernel
@@ -135,15 +98,45 @@ def sort_rows(keys: IntArray, tags: Array, weights: FloatArray, codes: Array, oc
         first += 1
     if first >= size:
         return
-    room = np.empty(3 * size + (2 << 32 - _ROW_BITS), np.uint32)
-    spare = np.empty(size, np.int64)
-    work = room[:size], room[size : 2 * size], room[2 * size : 3 * size], room[3 * size :], spare
-    crowds = np.empty(2 * (size // _FEW + 1), np.int64)
-    crowds[0], crowds[1], waiting = 0, size, np.int64(2)
+    # One allocation: malloc keeps a single large chunk for reuse, but gives several back to the OS.
+    room = np.empty(3 * size + (1 << 32 - _ROW_BITS), np.int64)
+    spare, narrow = room[:size], room[size:].view(np.uint32)
+    digits, entries, order = narrow[:size], narrow[size : 2 * size], narrow[2 * size : 3 * size]
+    crowds, counts = narrow[3 * size : 4 * size], narrow[4 * size :]
+    flags, words = spare.view(np.uint8), spare
+
+    crowds[0], crowds[1], waiting = 0, size, 2
     while waiting:
         waiting -= 2
-        a, b = crowds[waiting], crowds[waiting + 1]
-        waiting = _round(
-            keys[a:b], tags[a:b], weights[a:b], codes[a:b], octave, work, crowds, waiting, a
-        )
+        start, stop = np.int64(crowds[waiting]), np.int64(crowds[waiting + 1])
+        k, t, w, c = keys[start:stop], tags[start:stop], weights[start:stop], codes[start:stop]
+        size, (low, high), (low_code, high_code) = stop - start, _extremes(k), _extremes(c)
+        half = min((bit_length(size) + 8) // 2, 32 - _ROW_BITS)
+        on = ruler(low, high, low_code, high_code, 2 * half, octave)
         octave = 0  # later rounds may be all about the keys near zero
+        for i in range(size):
+            digits[i] = digit(on, k[i], np.int64(c[i]) if len(c) else 0)
+        _order_by(digits[:size], half, counts, entries, order)
+        c = c[: size if low_code < high_code else 0]
+        for wide, slim in ((k, t), (w.view(np.int64), c)):
+            _permute(wide, slim, order, spare, entries)
+
+        # Flag the rows out of order with SIMD, then pass the clean ones eight at a time.
+        for i in range(1, size):
+            flags[i] = _out_of_order(k, c, i)
+        i = 1
+        while i < size:
+            if not words[i >> 3]:
+                i |= 7
+            elif flags[i]:
+                shared, a = digits[order[i]], i - 1
+                while a and digits[order[a - 1]] == shared:
+                    a -= 1
+                while i < size and digits[order[i]] == shared:
+                    i += 1
+                if i - a <= _FEW:
+                    _insertion_sort(k[a:i], t[a:i], w[a:i], c[a:i])
+                else:
+                    crowds[waiting], crowds[waiting + 1] = start + a, start + i
+                    waiting += 2
+            i += 1

@@ -1,20 +1,29 @@
 """One model's rows, sorted once and kept for every later question."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from fastclf.engine import threads
-from fastclf.engine.block import Block, Ledger, Place, class_sums, find_pieces, stitch
+from fastclf.engine.block import Block, Ledger, Place, class_sums, count_steps, find_pieces, stitch
 from fastclf.engine.keys import Scale
 from fastclf.engine.partition import partition
 from fastclf.engine.radix import sort_rows
-from fastclf.engine.reduction import Columns, Fold, Partial, Reduction, merge_cells, merge_each
+from fastclf.engine.reduction import (
+    Collect,
+    Columns,
+    Fold,
+    Partial,
+    Reduction,
+    merge_cells,
+    merge_each,
+)
 from fastclf.engine.rows import Rows, Sample
 from fastclf.engine.table import Table, lengths
-from fastclf.engine.types import Array, FloatArray
+from fastclf.engine.types import Array, FloatArray, IntArray
 
 
 class Ranked(ABC):
@@ -29,8 +38,23 @@ class Ranked(ABC):
     def partials(self, reductions: Sequence[Reduction]) -> list[Partial]:
         """Run the reductions, all in one pass."""
 
+    @abstractmethod
+    def only(self, segments: IntArray) -> "Ranked":
+        """Some segments, given by rising number, without sorting again. Models no longer pair."""
+
+    def _pieces(self, segments: IntArray) -> Iterator[tuple[int, IntArray]]:
+        """Each run that has some of `segments`, and which of its pieces they are."""
+        for run, (ledger, place) in enumerate(zip(self.ledgers, self.places, strict=True)):
+            start, stop = segments.searchsorted([place.first, place.first + len(ledger.codes)])
+            if start < stop:
+                yield run, segments[start:stop] - place.first
+
     def reduce(self, reduction: Reduction) -> Columns:
         return self.partials([reduction])[0].columns
+
+    def tabulate(self, function: Callable[[Table], Columns], extra: int = 0) -> Columns:
+        """Join columns that have an entry for each step, and `extra` more as a segment starts."""
+        return self.reduce(Collect(function))
 
     @cached_property
     def codes(self) -> Array:
@@ -59,11 +83,7 @@ class Ranked(ABC):
 
     def _join(self, found: Sequence[Columns], join: np.ufunc) -> Columns:
         parts = [Partial(at.first, columns) for at, columns in zip(self.places, found, strict=True)]
-        return (
-            merge_cells(parts, lambda *both: list(map(join, *both))).columns
-            if len(parts) > 1
-            else found[0]
-        )
+        return merge_cells(parts, [join] * len(found[0])).columns if len(parts) > 1 else found[0]
 
 
 class Ranking(Ranked):
@@ -76,10 +96,56 @@ class Ranking(Ranked):
 
     def partials(self, reductions: Sequence[Reduction]) -> list[Partial]:
         def of_block(index: int) -> list[Partial]:
-            table = Table(self.blocks[index], self.places[index], self.scale)
+            table = self._table(index)
             return [reduction.partial(table) for reduction in reductions]
 
         return merge_each(reductions, threads.run(of_block, range(len(self.blocks)), self.rows))
+
+    def tabulate(self, function: Callable[[Table], Columns], extra: int = 0) -> Columns:
+        """Here the sizes are known, so each block writes straight to its place, while in cache."""
+        if len(self.blocks) == 1:
+            return function(self._table(0))
+        sizes = [
+            block.steps + extra * (len(block.ends) - any(place.before))
+            for block, place in zip(self.blocks, self.places, strict=True)
+        ]
+        bounds, lock = np.cumsum([0, *sizes]), threading.Lock()
+        whole: list[Array] = []
+
+        def write(index: int) -> None:
+            parts = function(self._table(index))
+            with lock:  # the first block to finish tells the dtypes
+                whole[:] = whole or [np.empty(bounds[-1] * bool(len(p)), p.dtype) for p in parts]
+            for column, part in zip(whole, parts, strict=True):
+                column[bounds[index] : bounds[index + 1]] = part
+
+        threads.run(write, range(len(sizes)), self.rows)
+        return whole
+
+    def only(self, segments: IntArray, place: Place = Place()) -> "Ranking":
+        pieces = self._pieces(segments)
+        return Ranking(
+            [self.blocks[b].piece(i) for b, some in pieces for i in some], self.scale, place
+        )
+
+    def pooled(self) -> "Ranking":
+        """All segments as one: a second sort, of the rows in their input order."""
+        keys, labels = np.empty(self.rows, np.int64), np.empty(self.rows, np.uint8)
+        weights, copies = (np.empty(self.rows * bool(len(c))) for c in self.blocks[0][2:4])
+
+        def restore(block: Block) -> None:
+            rows = (block.tags >> 1).astype(np.intp)
+            keys[rows], labels[rows] = block.keys, block.tags & 1
+            for column, values in ((weights, block.weights), (copies, block.copies)):
+                column[rows[: len(values)]] = values
+
+        threads.run(restore, self.blocks, self.rows)
+        copies = weights if self.counted else copies
+        sample = Sample(labels, keys, self.scale.of_keys, weights, copies=copies)
+        return Ranking(rank(sample).blocks, self.scale)
+
+    def _table(self, index: int) -> Table:
+        return Table(self.blocks[index], self.places[index], self.scale)
 
     @property
     def counted(self) -> bool:
@@ -99,7 +165,7 @@ def rank(sample: Sample) -> Ranking:
             copies = weights
         else:
             copies = sample.copies[tags >> 1] if len(sample.copies) else weights[:0]
-        return Block(keys, tags, weights, copies, ends, ledger)
+        return Block(keys, tags, weights, copies, ends, ledger, count_steps(ends, keys))
 
     return Ranking(threads.run(settle, partition(sample), len(sample.scores)), sample.scale)
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,47 +31,43 @@ class Reduction(ABC):
     def merge(self, parts: Sequence[Partial]) -> Partial: ...
 
 
-class Cellwise(Reduction):
-    """A reduction to a fixed number of cells, of which neighbouring blocks may share some."""
+def lay_out(parts: Sequence[Partial], blanks: Sequence[Any] = ()) -> tuple[Partial, Array, Columns]:
+    """Lay consecutive partials end to end, with `blanks` in any cell that none of them has.
 
-    blank: ClassVar[Sequence[Any]] = ()  # each column's value in a cell that no block reached
-
-    @abstractmethod
-    def combine(self, earlier: Columns, later: Columns) -> Columns: ...
-
-    def merge(self, parts: Sequence[Partial]) -> Partial:
-        return merge_cells(parts, self.combine, self.blank)
+    Where two have a cell the earlier is laid. The later values come back too, with their cells.
+    """
+    origin = filled = parts[0].first
+    laid, again, cells = [], [], []
+    for first, columns in parts:
+        if first > filled:
+            laid.append([np.full(first - filled, blank) for blank in blanks])
+        stop = first + len(columns[0])
+        shared = max(min(filled, stop) - first, 0)
+        cells += range(first - origin, first - origin + shared)
+        again.append([column[:shared] for column in columns])
+        laid.append([column[shared:] for column in columns])
+        filled = max(filled, stop)
+    return Partial(origin, _concatenate(laid)), np.array(cells, np.intp), _concatenate(again)
 
 
 def merge_cells(
-    parts: Sequence[Partial],
-    combine: Callable[[Columns, Columns], Columns],
-    blanks: Sequence[Any] = (),
+    parts: Sequence[Partial], joins: Sequence[np.ufunc], blanks: Sequence[Any] = ()
 ) -> Partial:
-    """Lay consecutive partials end to end, combining the cells in which they overlap."""
-    origin = parts[0].first
-    size = max(first + len(columns[0]) for first, columns in parts) - origin
-    merged = [np.empty(size, column.dtype) for column in parts[0].columns]
-    for column, blank in zip(merged, blanks, strict=False):
-        column.fill(blank)
-    filled = 0
-    for first, columns in parts:
-        start, stop = first - origin, first - origin + len(columns[0])
-        shared = max(min(filled, stop) - start, 0)
-        if shared:
-            seen = [column[start : start + shared] for column in merged]
-            both = combine(seen, [column[:shared] for column in columns])
-            for view, values in zip(seen, both, strict=True):
-                view[:] = values
-        if start + shared < stop:
-            for column, values in zip(merged, columns, strict=True):
-                column[start + shared : stop] = values[shared:]
-            filled = stop
-    return Partial(origin, merged)
+    """Consecutive partials as one, with each column's shared cells joined by its ufunc."""
+    merged, cells, again = lay_out(parts, blanks)
+    with np.errstate(invalid="ignore"):  # NaN is an ordinary value
+        for join, column, values in zip(joins, merged.columns, again, strict=True):
+            join.at(column, cells, values)
+    return merged
+
+
+def _concatenate(runs: Sequence[Columns]) -> Columns:
+    rows = sum([len(column) for columns in runs for column in columns[:1]])
+    return threads.run(np.concatenate, list(zip(*runs, strict=True)), rows)
 
 
 @dataclass(frozen=True)
-class Fold(Cellwise):
+class Fold(Reduction):
     """Columns of one value a piece, from `function(table, *arguments)`, joined by a ufunc."""
 
     function: Callable[..., Any]
@@ -81,8 +77,8 @@ class Fold(Cellwise):
     def partial(self, table: Table) -> Partial:
         return Partial(table.first, self.function(table, *self.arguments))
 
-    def combine(self, earlier: Columns, later: Columns) -> Columns:
-        return list(map(self.join, earlier, later))
+    def merge(self, parts: Sequence[Partial]) -> Partial:
+        return merge_cells(parts, [self.join] * len(parts[0].columns))
 
 
 @dataclass(frozen=True)
@@ -95,9 +91,7 @@ class Collect(Reduction):
         return Partial(0, self.function(table))
 
     def merge(self, parts: Sequence[Partial]) -> Partial:
-        by_column = list(zip(*(part.columns for part in parts), strict=True))
-        rows = sum(len(column) for part in parts for column in part.columns[:1])
-        return Partial(0, threads.run(np.concatenate, by_column, rows))
+        return Partial(0, _concatenate([part.columns for part in parts]))
 
 
 def merge_each(

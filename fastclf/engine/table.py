@@ -47,8 +47,9 @@ class Table:
 
     def tally(self, values: FloatArray) -> Steps:
         """Sum one value a row (1 if there are none) by step and class."""
-        ends, keys, sums = _tally(self.block.ends, self.block.keys, self.block.tags, values)
-        return Steps(ends, keys, sums[0, : len(keys)], sums[1, : len(keys)])
+        block = self.block
+        ends, keys, sums = tally(block.ends, block.keys, block.tags, values, block.steps)
+        return Steps(ends, keys, sums[0], sums[1])
 
     def by_row(self, if_pos: FloatArray, if_neg: FloatArray) -> FloatArray:
         """Give each row the value of its step and class."""
@@ -78,6 +79,8 @@ class Table:
 
     def segment_numbers(self, ends: Array) -> Array:
         """The segment of each row or step, given where the pieces end among them."""
+        if len(ends) == 1:
+            return np.full(ends[0], self.first, np.uint32)
         return np.arange(self.first, self.first + len(ends), dtype=np.uint32).repeat(lengths(ends))
 
     def spread(self, per_piece: Array) -> Array:
@@ -93,22 +96,18 @@ def lengths(ends: Array) -> IntArray:
 
 
 @kernel
-def _tally(
-    ends: Array, keys: IntArray, tags: Array, weights: FloatArray
+def tally(
+    ends: Array, keys: IntArray, tags: Array, weights: FloatArray, steps: int
 ) -> tuple[Array, IntArray, FloatArray]:
-    ties = 0
-    for i in range(len(keys) - 1):
-        ties += keys[i] == keys[i + 1]
-    room = min(len(keys), len(keys) - ties + len(ends))
-    sums = np.empty((2, room))
+    sums = np.empty((2, steps))
     pos, neg = sums[0], sums[1]
-    if not ties:  # every row is a step, and the loop runs as SIMD
+    if steps == len(keys):  # every row is a step, and the loop runs as SIMD
         for i in range(len(keys)):
             weight = weights[i] if len(weights) else 1.0
             pos[i], neg[i] = (weight, 0.0) if tags[i] & 1 else (0.0, weight)
         return ends, keys, sums
 
-    step_ends, step_keys = np.empty(len(ends), np.uint32), np.empty(room, np.int64)
+    step_ends, step_keys = np.empty(len(ends), np.uint32), np.empty(steps, np.int64)
     step, start = np.uint64(0), np.uint32(0)
     for s in range(len(ends)):
         p = n = 0.0
@@ -121,7 +120,7 @@ def _tally(
             step_keys[step], pos[step], neg[step] = keys[i], p, n
         step += np.uint64(ends[s] > start)
         step_ends[s], start = step, ends[s]
-    return step_ends, step_keys[:step], sums
+    return step_ends, step_keys, sums
 
 
 @kernel

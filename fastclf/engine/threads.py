@@ -15,7 +15,7 @@ from fastclf.engine.types import Array, frozen
 T = TypeVar("T")
 R = TypeVar("R")
 
-MIN_ROWS_PER_THREAD = 40_000  # with fewer, waking a thread costs more than it saves
+MIN_ROWS_PER_THREAD = 60_000  # with fewer, waking a thread costs more than it saves
 
 _setting: int | None = None
 _local = threading.local()

@@ -1,5 +1,8 @@
 """Key columns of any dtype as one integer a row that sorts as the keys do, nulls last."""
 
+import contextlib
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -45,6 +48,18 @@ def groups(keys: pl.DataFrame, typed: bool = False) -> tuple[IntArray, pl.DataFr
     example[offsets] = np.arange(len(offsets))
     present = example >= 0
     return (present.cumsum() - 1)[offsets], keys[example[present]]
+
+
+def matching(key: pl.Series, value: Any) -> pl.Series:
+    """Which keys equal a value that a user gave. Dates, and a file's numbers, may come as text."""
+    with contextlib.suppress(pl.exceptions.PolarsError, TypeError):
+        wanted = pl.Series([value])
+        if isinstance(value, str) and key.dtype.is_temporal():
+            wanted = wanted.str.to_datetime().cast(key.dtype)
+        elif value is not None and (isinstance(value, str) or key.dtype == pl.String):
+            key, wanted = key.cast(pl.String), wanted.cast(pl.String)
+        return key.eq_missing(wanted)
+    return pl.repeat(False, len(key), eager=True)
 
 
 def argsort(keys: pl.DataFrame, typed: bool) -> Array:

@@ -1,7 +1,7 @@
 """Search every threshold for the one that does best."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
 from numbers import Real
 from typing import NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 
 from fastclf.engine.jit import helper, kernel
 from fastclf.engine.ranking import Ranked
-from fastclf.engine.reduction import Cellwise, Columns, Partial
+from fastclf.engine.reduction import Columns, Partial, Reduction, lay_out
 from fastclf.engine.table import Confusion, Table
 from fastclf.engine.types import Array, BoolArray, FloatArray, IntArray
 from fastclf.errors import InputError
@@ -83,7 +83,7 @@ def _strictest_best(
 
 
 @dataclass(frozen=True)
-class Best(Cellwise):
+class Best(Reduction):
     """The strictest threshold with the greatest finite `sign * objective`.
 
     Rounding error is relative to the value, or to `floor` where terms of that size cancel. For a
@@ -111,6 +111,15 @@ class Best(Cellwise):
             stakes = abs(payoff.tp) + abs(payoff.fn), abs(payoff.fp) + abs(payoff.tn)
             return 0.1 * (stakes[0] * totals[0] + stakes[1] * totals[1])
         return np.full(len(totals[0]), self.floor)
+
+    def merge(self, parts: Sequence[Partial]) -> Partial:
+        merged, cells, again = lay_out(parts)
+        best, (values, floors, *_) = merged.columns[0], again
+        for i in np.flatnonzero(values > -np.inf):
+            if _beats(values[i], best[cells[i]], floors[i], self.tolerance):
+                for column, later in zip(merged.columns, again, strict=True):
+                    column[cells[i]] = later[i]
+        return merged
 
     def combine(self, earlier: Columns, later: Columns) -> Columns:
         with np.errstate(invalid="ignore"):

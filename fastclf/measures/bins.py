@@ -1,5 +1,6 @@
 """Cut each segment into bins, best scores first: by weight, or at given scores."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from fastclf.engine.block import Pair
 from fastclf.engine.jit import helper, kernel
 from fastclf.engine.keys import BEST_KEY, WORST_KEY
-from fastclf.engine.reduction import Cellwise, Columns, Partial
+from fastclf.engine.reduction import Columns, Partial, Reduction, merge_cells
 from fastclf.engine.table import Table
 from fastclf.engine.types import Array, FloatArray, IntArray
 
@@ -25,15 +26,14 @@ class Bins(NamedTuple):
     worst_key: IntArray
 
 
-class Binning(Cellwise):
+class Binning(Reduction):
     """A reduction to `count` bins a segment. A block reports only the cells that it spans."""
 
     blank = (0.0, 0.0, 0.0, WORST_KEY, BEST_KEY)
     count: int
 
-    def combine(self, earlier: Columns, later: Columns) -> Columns:
-        joins = np.add, np.add, np.add, np.minimum, np.maximum
-        return [join(a, b) for join, a, b in zip(joins, earlier, later, strict=True)]
+    def merge(self, parts: Sequence[Partial]) -> Partial:
+        return merge_cells(parts, [np.add, np.add, np.add, np.minimum, np.maximum], self.blank)
 
     def bins(self, columns: Columns) -> Bins:
         return Bins(*(column.reshape(-1, self.count) for column in columns))

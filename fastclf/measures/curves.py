@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -22,15 +23,17 @@ class Curve:
     origin: bool = False  # whether each segment starts with "select nobody"
 
     def lines(self, ranked: Ranked) -> Lines:
-        steps = None if self.max_points is None else ranked.steps
-        found = ranked.reduce(Collect(lambda table: self._of_block(table, steps)))
+        if self.max_points is None:
+            found = ranked.tabulate(self._of_block, extra=self.origin)
+        else:
+            found = ranked.reduce(Collect(partial(self._of_block, steps=ranked.steps)))
         segments, scores, real, *values = found
         threshold = Scores(scores, real if self.origin else None)
         return Lines(
             {"threshold": threshold, **dict(zip(self.formulas, values, strict=True))}, segments
         )
 
-    def _of_block(self, table: Table, steps: Array | None) -> Columns:
+    def _of_block(self, table: Table, steps: Array | None = None) -> Columns:
         ends, keys, _, _ = table.steps
         columns = [table.segment_numbers(ends), keys, *table.confusion]
         if steps is not None:
@@ -81,5 +84,5 @@ def counts(ranked: Ranked, whole: bool) -> Lines:
         sums = (as_counts(column, whole) for column in (pos, neg))
         return table.segment_numbers(ends), table.scale.decode(keys), *sums
 
-    segments, scores, pos, neg = ranked.reduce(Collect(of_block))
+    segments, scores, pos, neg = ranked.tabulate(of_block)
     return Lines({"score": Scores(scores), "positives": pos, "negatives": neg}, segments)

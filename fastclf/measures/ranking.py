@@ -27,19 +27,20 @@ def _unit(totals: FloatArray, s: int) -> float:
 
 
 @kernel
-def _pairs(
+def ordered_pairs(
     ends: Array, pos: FloatArray, neg: FloatArray, before: Pair, totals: FloatArray
 ) -> FloatArray:
     """The weight of (positive, negative) pairs in the right order, and of all such pairs."""
     out, start = np.empty((2, len(ends))), np.uint32(0)
     tp, fp = before
     for s in range(len(ends)):
-        unit, right, wrong = _unit(totals, s), 0.0, 0.0
+        unit, right, tied, wrong = _unit(totals, s), 0.0, 0.0, 0.0
+        tp *= unit
         for i in range(start, ends[s]):
-            right += neg[i] * unit * (tp + 0.5 * pos[i])
-            wrong += pos[i] * unit * (fp + 0.5 * neg[i])
-            tp, fp = tp + pos[i], fp + neg[i]
-        out[0, s], out[1, s] = right, right + wrong
+            p, n = pos[i] * unit, neg[i]
+            right, tied, wrong = right + n * tp, tied + n * p, wrong + p * fp
+            tp, fp = tp + p, fp + n
+        out[0, s], out[1, s] = right + tied / 2, right + tied + wrong
         start, (tp, fp) = ends[s], NOTHING
     return out
 
@@ -62,7 +63,7 @@ def _delong(columns: Columns, ranked: Ranked, slope: float = 1.0) -> Influence:
 @register("ranking", closed_form="delong")
 def roc_auc() -> Recipe:
     """Chance that a positive outranks a negative; a tie counts half."""
-    return Recipe(Fold(_walk, (_pairs,)), ratio, _delong)
+    return Recipe(Fold(_walk, (ordered_pairs,)), ratio, _delong)
 
 
 @register("ranking", closed_form="delong", range=(-1.0, 1.0))

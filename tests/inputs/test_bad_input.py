@@ -57,7 +57,7 @@ def test_every_door_gives_the_same_error(columns, options, message, door):
 @pytest.mark.parametrize(
     ("y", "s", "message"),
     [
-        (Y, S[:3], "'y_true' has 4, 'score' has 3"),
+        (Y, S[:3], r"\[4, 3\] in 'y_true', 'score'"),
         (Y, np.column_stack([S, S]), r"pass \[:, 1\]"),
         (Y, pd.DataFrame({"a": S, "b": S}), r"pass \[:, 1\]"),
         (Y, 0.5, "1d array"),
