@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastclf.engine import threads
-from fastclf.engine.block import Block, Ledger, class_sums
+from fastclf.engine.block import Block, Ledger, class_sums, count_steps
 from fastclf.engine.collapse import Flat, collapse, flatten
 from fastclf.engine.keys import Scale
 from fastclf.engine.ranking import Ranking
@@ -47,7 +47,10 @@ class _Source(NamedTuple):
             ends, *columns, np.uint64(seed), draws.start, len(draws), POISSON
         )
         ledger = Ledger(ends, class_sums(ends, tags, weights))  # a lone block's codes go unused
-        ranking = Ranking([Block(keys, tags, weights, weights[:0], ends, ledger)], self.scale)
+        ranking = Ranking(
+            [Block(keys, tags, weights, weights[:0], ends, ledger, count_steps(ends, keys))],
+            self.scale,
+        )
         return np.array(compute(recipes, ranking)).reshape(len(recipes), len(draws), -1)
 
 

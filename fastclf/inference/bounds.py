@@ -48,6 +48,20 @@ def shaped(value: FloatArray, margin: FloatArray, low: float, high: float, logit
     return low + (high - low) * lower, low + (high - low) * upper
 
 
+def steadied(
+    value: FloatArray, error: FloatArray, low: float, high: float, sizes: FloatArray
+) -> FloatArray:
+    """An AUC's standard error, drawn toward Hanley and McNeil's by three rows' worth of evidence.
+
+    A small sample that happens to lack the rare, badly ranked rows has both too high an AUC and
+    too low a DeLong variance. With hundreds of each class this changes next to nothing.
+    """
+    auc, smaller = (value - low) / (high - low), sizes.min(axis=0)
+    shape = (1 - auc) / (2 - auc) + auc / (1 + auc)
+    typical = auc * (1 - auc) * (1 + (sizes.mean(axis=0) - 1) * shape) / sizes.prod(axis=0)
+    return np.sqrt((smaller * error**2 + 3 * typical * (high - low) ** 2) / (smaller + 3))
+
+
 def _wilson(share: FloatArray, pull: FloatArray) -> Bounds:
     """Wilson's interval, where `pull` is the squared quantile over the effective sample size."""
     centre = (share + pull / 2) / (1 + pull)

@@ -9,9 +9,10 @@ from fastclf.inference import bounds
 from fastclf.inference.influence import Noise
 from fastclf.inference.study import Fit, Study
 from fastclf.measures.lines import Labels, Lines
+from fastclf.measures.points import Point
 
-BIAS_FACTOR = 1.7
-"""Resampling shows only part of a maximum's bias: 2^(2/3) - 1 of it, by cube-root asymptotics."""
+BIAS_FACTOR = 2.0
+"""Resampling shows about half of a maximum's bias: 0.59 in cube-root theory, 0.52 simulated."""
 
 _FLAT = 1e-12  # a standard error that is only rounding
 _LARGE = 30  # of each class: from here a paired DeLong test is the usual z test
@@ -42,8 +43,12 @@ def _interval(study: Study, fit: Fit, noise: Noise, method: str) -> Lines:
     if study.options.method == "delong":  # the textbook interval
         lower, upper = bounds.symmetric(estimate, bounds.critical(level) * noise.std_error)
     else:
-        margin = bounds.critical(level, _freedom(noise)) * noise.std_error
-        lower, upper = plain = bounds.symmetric(_debiased(fit, estimate, noise), margin)
+        error = noise.std_error
+        if method == "delong":
+            error = bounds.steadied(estimate, error, low, high, study.sizes)
+        margin = bounds.critical(level, _freedom(noise)) * error
+        least, most = _plausible(fit, estimate, noise)
+        lower, upper = plain = least - margin, most + margin
         if not fit.measure.metric.biased:
             lower, upper = bounds.shaped(estimate, margin, low, high, logit=method == "delong")
         label = "delong-logit" if method == "delong" else method
@@ -67,11 +72,12 @@ def _comparison(study: Study, fit: Fit, baseline: Fit, noise: Noise, method: str
             np.where(textbook, math.inf, freedom),
             Labels(("delong-t", method), textbook),
         )
-    centre, flat = _debiased(fit, difference, noise), _is_flat(noise, fit.estimate)
-    lower, upper = bounds.symmetric(centre, bounds.critical(level, freedom) * noise.std_error)
+    (least, most), flat = _plausible(fit, difference, noise), _is_flat(noise, fit.estimate)
+    margin = bounds.critical(level, freedom) * noise.std_error
+    lower, upper = least - margin, most + margin
     differs = np.abs(difference) > _FLAT * np.abs(fit.estimate)
-    statistic = np.where(flat & ~differs, 0, centre / noise.std_error)
-    blind = flat & (differs | _at_an_end(fit))
+    statistic = np.where(flat & ~differs, 0, np.clip(0, least, most) / noise.std_error)
+    blind = flat & (differs | _at_an_end(fit) | _has_empty_cell(fit))
     if blind.any() and study.options.method != "delong":
         # The sample shows no spread, so each model's own room for doubt stands in for it.
         (a_low, a_high), (b_low, b_high) = _unseen(study, fit), _unseen(study, baseline)
@@ -97,8 +103,10 @@ def _freedom(noise: Noise) -> FloatArray:
     return np.fmax(np.floor(noise.freedom + 1e-6), 1)
 
 
-def _debiased(fit: Fit, value: FloatArray, noise: Noise) -> FloatArray:
-    return value - BIAS_FACTOR * noise.bias if fit.measure.metric.biased else value
+def _plausible(fit: Fit, value: FloatArray, noise: Noise) -> bounds.Bounds:
+    """From a value to its bias-corrected self. The correction is too noisy to take outright."""
+    corrected = value - BIAS_FACTOR * noise.bias if fit.measure.metric.biased else value
+    return np.minimum(value, corrected), np.maximum(value, corrected)
 
 
 def _is_flat(noise: Noise, estimate: FloatArray) -> Array:
@@ -108,6 +116,11 @@ def _is_flat(noise: Noise, estimate: FloatArray) -> Array:
 def _at_an_end(fit: Fit) -> Array:
     low, high = fit.measure.range
     return np.isclose(fit.estimate, low, _FLAT, 0) | np.isclose(fit.estimate, high, _FLAT, 0)
+
+
+def _has_empty_cell(fit: Fit) -> Array | bool:
+    point = fit.measure.recipe.reduction
+    return isinstance(point, Point) and ~np.all(point.select(fit.columns, fit.ranked).confusion, 0)
 
 
 def _unseen(study: Study, fit: Fit) -> bounds.Bounds:
