@@ -4,7 +4,7 @@ import contextlib
 import difflib
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 
 class InputError(ValueError):
@@ -49,8 +49,8 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} {name!r}. {hint}")
 
 
-def check_choice(option: str, value: object, choices: Iterable[str]) -> None:
-    if value not in (choices := list(choices)):
+def check_choice(option: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
         raise InputError(f"{option} must be one of {listing(choices)}, not {value!r}.")
 
 

@@ -1,0 +1,148 @@
+"""Precision, recall and F-scores, by class or averaged."""
+
+import math
+from collections.abc import Collection
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fastclf.engine.table import Confusion
+from fastclf.errors import InputError, check_choice, warn
+from fastclf.inputs import numbers
+from fastclf.measures import confusion
+from fastclf.metrics.conventions import mean, warn_undefined
+from fastclf.metrics.pairs import Pairs
+from fastclf.metrics.targets import as_labels, check_pos_label
+
+_LACKING = {"precision": "predicted", "recall": "true", "f-score": "true nor predicted"}
+
+
+def _scores(
+    wanted: Collection[str],
+    warn_for: Collection[str],
+    y_true: Any,
+    y_pred: Any,
+    beta: float,
+    labels: Any,
+    pos_label: Any,
+    average: str | None,
+    sample_weight: Any,
+    zero_division: Any,
+) -> list[Any]:
+    """The scores `wanted`, and then the support."""
+    check_choice("average", average, ("binary", "micro", "macro", "weighted", "samples", None))
+    if zero_division == zero_division:  # NaN is allowed too
+        check_choice("zero_division", zero_division, ("warn", 0, 1, math.nan))
+    if not isinstance(beta, Real) or not beta >= 0:
+        raise InputError(f"beta must be a number of 0 or more, not {beta!r}.")
+    pairs = Pairs.of(y_true, y_pred, sample_weight)
+    shown = _labels(pairs, labels, pos_label, average)
+    c = pairs.by_sample(shown) if average == "samples" else pairs.by_class(shown)
+    if average == "micro":
+        c = Confusion(*np.sum(c, axis=1, keepdims=True))
+    support = c.tp + c.fn
+    f_score = confusion.recall if beta == math.inf else partial(confusion.f_beta, beta=beta)
+    formulas = {"precision": confusion.precision, "recall": confusion.recall, "f-score": f_score}
+    weights = {"weighted": support, "samples": pairs.weights}.get(average or "")
+
+    found: list[Any] = []
+    for name in wanted:
+        with np.errstate(invalid="ignore"):
+            values = formulas[name](c)  # type: ignore[operator]
+        if (undefined := np.isnan(values)).any():
+            values[undefined] = 0 if zero_division == "warn" else zero_division
+            if (
+                zero_division == "warn"
+                and name in warn_for
+                and (name != "f-score" or 0 < beta < math.inf)
+            ):
+                _warn_ill_defined(name, average, len(values))
+        if average is not None:
+            values = values.item() if len(values) == 1 else mean(values, weights, skip_nan=True)
+        found.append(values)
+    whole = sample_weight is None and c.tp.any()
+    if pairs.kind == "multilabel-indicator":
+        whole = sample_weight is None or numbers.as_array(sample_weight).dtype.kind in "biu"
+    return [*found, None if average else support.astype(np.int64) if whole else support]
+
+
+def _labels(pairs: Pairs, labels: Any, pos_label: Any, average: str | None) -> list[Any]:
+    if average == "binary":
+        if pairs.kind != "binary":
+            raise InputError(
+                f"Target is {pairs.kind} but average='binary'. Pass average=None, 'micro', "
+                "'macro' or 'weighted'."
+            )
+        check_pos_label(pos_label, pairs.classes)
+        return [pos_label]
+    if pos_label not in (None, 1):
+        warn(f"Note that pos_label (set to {pos_label!r}) is ignored unless average='binary'.")
+    return pairs.classes if labels is None else as_labels(labels)
+
+
+def _warn_ill_defined(name: str, average: str | None, size: int) -> None:
+    scored, counted = ("samples", "labels") if average == "samples" else ("labels", "samples")
+    where = "due to" if size == 1 else f"in {scored} with"
+    warn_undefined(
+        f"{name.capitalize()} is ill-defined and being set to 0.0 {where} no {_LACKING[name]} "
+        f"{counted}. Pass zero_division to choose the value."
+    )
+
+
+def precision_recall_fscore_support(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    beta: float = 1.0,
+    labels: Any = None,
+    pos_label: Any = 1,
+    average: str | None = None,
+    warn_for: Collection[str] = ("precision", "recall", "f-score"),
+    sample_weight: Any = None,
+    zero_division: Any = "warn",
+) -> tuple[Any, ...]:
+    """All three scores and each class's support, which is None if they are averaged."""
+    options = labels, pos_label, average, sample_weight, zero_division
+    return tuple(_scores(_LACKING, warn_for, y_true, y_pred, beta, *options))
+
+
+def fbeta_score(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    beta: float,
+    labels: Any = None,
+    pos_label: Any = 1,
+    average: str | None = "binary",
+    sample_weight: Any = None,
+    zero_division: Any = "warn",
+) -> Any:
+    """The harmonic mean in which recall counts `beta` times as much as precision."""
+    options = labels, pos_label, average, sample_weight, zero_division
+    return _scores(["f-score"], _LACKING, y_true, y_pred, beta, *options)[0]
+
+
+def _one_score(name: str, score: str, doc: str) -> Any:
+    def function(
+        y_true: Any,
+        y_pred: Any,
+        *,
+        labels: Any = None,
+        pos_label: Any = 1,
+        average: str | None = "binary",
+        sample_weight: Any = None,
+        zero_division: Any = "warn",
+    ) -> Any:
+        options = labels, pos_label, average, sample_weight, zero_division
+        return _scores([score], _LACKING, y_true, y_pred, 1.0, *options)[0]
+
+    function.__name__ = function.__qualname__ = name  # by which it is pickled
+    function.__doc__ = doc
+    return function
+
+
+f1_score = _one_score("f1_score", "f-score", "The harmonic mean of precision and recall.")
+precision_score = _one_score("precision_score", "precision", "tp / (tp + fp).")
+recall_score = _one_score("recall_score", "recall", "tp / (tp + fn).")

@@ -1,0 +1,60 @@
+"""The AUC of a small, plain input: the engine's own kernels, chained without its bookkeeping.
+
+At a thousand rows the Python between the kernels would take three times as long as they do.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastclf.engine.block import NOTHING, class_sums, count_steps
+from fastclf.engine.jit import kernel
+from fastclf.engine.keys import Scale
+from fastclf.engine.partition import copy_rows, is_one_block
+from fastclf.engine.radix import sort_rows
+from fastclf.engine.table import tally
+from fastclf.engine.types import Array, IntArray
+from fastclf.inputs.numbers import LARGEST, count_outliers
+from fastclf.measures.ranking import ordered_pairs
+from fastclf.metrics.targets import low_bytes
+
+_LABELS = frozenset(map(np.dtype, "?bBhilqfd"))
+_SCALES = {np.dtype(code): Scale.of(np.dtype(code)) for code in "fd"}
+_NO_WEIGHTS, _NO_CODES = np.empty(0), np.empty(0, np.uint32)
+
+
+@kernel
+def _load(
+    y_true: Array, scores: Array, bits: Array, sign: int, flip: int, keys: IntArray, tags: Array
+) -> bool:
+    labels = np.empty(len(y_true), np.uint8)
+    low, high, whole = low_bytes(y_true, labels)
+    nans, infinite, _ = count_outliers(scores, -LARGEST, LARGEST)
+    copy_rows(bits, labels, sign, flip, keys, tags)
+    return whole and low == 0 and high == 1 and not nans and not infinite
+
+
+@kernel
+def _area(keys: IntArray, tags: Array, no_weights: Array) -> float:
+    ends = np.empty(1, np.uint32)
+    ends[0] = len(keys)
+    steps, _, sums = tally(ends, keys, tags, no_weights, count_steps(ends, keys))
+    pairs = ordered_pairs(steps, sums[0], sums[1], NOTHING, class_sums(ends, tags, no_weights))
+    return pairs[0, 0] / pairs[1, 0]
+
+
+def quick_auc(y_true: Any, y_score: Any) -> float:
+    """NaN for all but arrays of 0/1 labels and finite floats; the full path then takes over."""
+    if type(y_true) is not np.ndarray or type(y_score) is not np.ndarray:
+        return math.nan
+    scale, size = _SCALES.get(y_score.dtype), y_score.size
+    plain = y_true.dtype in _LABELS and y_true.shape == y_score.shape == (size,)
+    if not (scale and plain and is_one_block(size)):
+        return math.nan
+    y_true, y_score = np.ascontiguousarray(y_true), np.ascontiguousarray(y_score)
+    keys, tags = np.empty(size, np.int64), np.empty(size, np.uint32)
+    if not _load(y_true, y_score, y_score.view(scale.bits), scale.sign, scale.flip, keys, tags):
+        return math.nan
+    sort_rows(keys, tags, _NO_WEIGHTS, _NO_CODES, scale.octave)
+    return _area(keys, tags, _NO_WEIGHTS)

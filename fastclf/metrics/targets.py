@@ -1,0 +1,169 @@
+"""Labels as scikit-learn reads them: binary, multiclass or a multilabel indicator matrix."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastclf.engine import threads
+from fastclf.engine.jit import kernel
+from fastclf.engine.types import Array, IntArray, frozen
+from fastclf.errors import InputError, InputTypeError, listing
+from fastclf.inputs import numbers
+from fastclf.inputs.factorize import factorize
+
+
+class Target(NamedTuple):
+    """`classes` are sorted, and the rows of `classes[i]` have the code `slots[i]`.
+
+    For a multilabel target, `codes` is the 0/1 matrix and the classes are its column numbers.
+    """
+
+    codes: Array
+    classes: list[Any]
+    slots: list[int]
+
+    @property
+    def kind(self) -> str:
+        if self.codes.ndim == 2:
+            return "multilabel-indicator"
+        return "binary" if len(self.classes) <= 2 else "multiclass"
+
+    def rows_of(self, label: Any) -> Array:
+        """1 where the row has `label`."""
+        if label not in self.classes:
+            return np.zeros(len(self.codes), np.uint8)
+        slot = self.slots[self.classes.index(label)]
+        is_own_mask = self.slots == [0, 1] and slot == 1 and self.codes.itemsize == 1
+        return self.codes if is_own_mask else (self.codes == slot).view(np.uint8)
+
+    def lookup(self, labels: list[Any]) -> IntArray:
+        """For each code, its label's index in `labels`; `len(labels)` if it is not there."""
+        index = {label: i for i, label in enumerate(labels)}
+        table = np.zeros(max(self.slots) + 1, np.int64)
+        table[self.slots] = [index.get(label, len(labels)) for label in self.classes]
+        return table
+
+    def positive(self, pos_label: Any) -> Any:
+        if pos_label is None and not ({*self.classes} <= {0, 1} or {*self.classes} <= {-1, 1}):
+            raise InputError(
+                f"y_true takes value in {{{listing(self.classes)}}} and pos_label is not "
+                "specified. Pass pos_label, or use the labels {0, 1} or {-1, 1}."
+            )
+        return 1 if pos_label is None else pos_label
+
+
+def check_pos_label(pos_label: Any, classes: list[Any]) -> None:
+    if len(classes) == 2 and pos_label not in classes:
+        raise InputError(f"pos_label={pos_label} is not a valid label. Pass one of {classes}.")
+
+
+def as_labels(labels: Any) -> list[Any]:
+    return numbers.as_vector(np.asarray(labels), "labels").tolist()
+
+
+def as_target(values: Any, name: str) -> Target:
+    if type(values) is not np.ndarray:
+        values = numbers.as_array(values.toarray() if hasattr(values, "toarray") else values)
+    if not values.size:
+        raise InputError(f"Found empty input array: {name!r} needs at least one sample.")
+    if values.ndim == 2 and values.shape[1] > 1:
+        flat = _encode(values.ravel(), name)
+        if len(flat.classes) > 2 or isinstance(flat.classes[0], str):
+            raise InputError(f"{name!r} is multiclass-multioutput, which is not supported.")
+        columns = list(range(values.shape[1]))
+        return Target(flat.rows_of(1).reshape(values.shape), columns, columns)
+    return _encode(numbers.as_vector(values, name), name)
+
+
+@kernel
+def low_bytes(values: Array, codes: Array) -> tuple[int, int, bool]:
+    """Each value's last byte; the least and greatest value; and whether all are whole."""
+    low, high, whole = np.int64(2**63 - 1), np.int64(-(2**63)), True
+    for i in range(len(values)):
+        number = np.int64(values[i] if -9e18 < values[i] < 9e18 else 0)
+        codes[i] = number
+        low, high, whole = min(low, number), max(high, number), whole & (number == values[i])
+    return low, high, whole
+
+
+@kernel
+def _seen(codes: Array) -> Array:
+    seen = np.zeros(256, np.uint8)
+    for i in range(len(codes)):
+        seen[codes[i]] = 1
+    return seen
+
+
+@kernel
+def _hash_rows(words: Array) -> IntArray:
+    hashes = np.empty(len(words), np.int64)
+    for i in range(len(words)):
+        mixed = 0
+        for j in range(words.shape[1]):
+            mixed = (mixed ^ words[i, j]) * 0x100000001B3
+        hashes[i] = mixed
+    return hashes
+
+
+def _encode(values: Array, name: str) -> Target:
+    kind = values.dtype.kind
+    if kind == "O":
+        return _encode_objects(values, name)
+    if kind == "U":
+        values = np.ascontiguousarray(values)
+        hashes = _hash_rows(frozen(values.view(np.uint32).reshape(len(values), -1)))
+        codes, rows = factorize(hashes, lambda rows: values[rows].argsort())
+        if (values[rows].take(codes) == values).all():  # else two labels had one hash
+            return Target(codes, values[rows].tolist(), list(range(len(rows))))
+    elif kind in "biuf":
+        values = numbers.native(
+            values.astype(np.float32) if values.dtype.char == "e" else values, name
+        )
+        if target := _encode_small(frozen(values)):
+            return target
+        if kind == "f" and not np.isfinite(values).all():
+            what = "NaN" if np.isnan(values).any() else "infinity or a value too large"
+            raise InputError(f"Input {name} contains {what}. Fix or remove those rows.")
+        if kind == "f" and (values != np.floor(values)).any():
+            example = values[values != np.floor(values)].item(0)
+            raise InputError(f"{name!r} is continuous ({example}), not labels. Threshold it first.")
+    elif kind == "S":
+        raise InputTypeError(f"{name!r} holds bytes. Decode the labels to text.")
+    classes, codes = np.unique(values, return_inverse=True)
+    return Target(codes.astype(np.uint32), classes.tolist(), list(range(len(classes))))
+
+
+def _encode_small(values: Array) -> Target | None:
+    """Whole numbers within 256 of each other are told apart by their last byte."""
+    codes = np.empty(len(values), np.uint8)
+    if len(values) < 8 * threads.MIN_ROWS_PER_THREAD:  # this loop is too quick to share sooner
+        low, high, whole = low_bytes(values, codes)
+    else:
+        lows, highs, wholes = zip(
+            *threads.striped(lambda at: low_bytes(values[at], codes[at]), len(values)), strict=True
+        )
+        low, high, whole = min(lows), max(highs), all(wholes)
+    if not whole or high - low > 255:
+        return None
+    classes = list(range(low, high + 1))
+    if len(classes) > 2:
+        seen = _seen(codes)
+        classes = [label for label in classes if seen[label & 255]]
+    return Target(codes, classes, [label & 255 for label in classes])
+
+
+def _encode_objects(values: Array, name: str) -> Target:
+    items = values.tolist()
+    try:
+        classes = sorted(set(items))
+        usable = all(isinstance(c, str) for c in classes) or all(c == int(c) for c in classes)
+    except (TypeError, ValueError, OverflowError):
+        usable = False
+    if not usable:
+        raise InputTypeError(
+            f"{name!r} is of unknown type: its labels must be all text or all whole numbers, "
+            f"with none missing, but include {listing(dict.fromkeys(map(str, items[:1000])))}."
+        )
+    code = {label: i for i, label in enumerate(classes)}
+    codes = np.fromiter(map(code.__getitem__, items), np.uint32, len(items))
+    return Target(codes, classes, list(range(len(classes))))
