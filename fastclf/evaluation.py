@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -77,13 +78,10 @@ class Evaluation:
         `threshold` is the last score selected. With a list of points, a final column `at` repeats
         each as it was given.
         """
-        rates = {
-            n: self._rate(n, "confusion(metrics=...)") for n in column_names(metrics, "metrics")
-        }
-        whole = self._layout.whole
+        shown = column_names(metrics, "metrics")
         if at is None:
-            cells = {name: _cell(name, whole) for name in Confusion._fields}
-            return self._curve(curves.Curve(cells | rates))
+            return self._every_threshold(shown)
+        rates, whole = {name: _rate(name) for name in shown}, self._layout.whole
         listed = isinstance(at, Iterable) and not isinstance(at, str)
         spellings = list(at) if listed else [at]
         if not spellings:
@@ -245,6 +243,10 @@ class Evaluation:
         table = self.metrics()._repr_html_()
         return f"<p>{html.escape(summaries.headline(self._layout))}</p>{table}"
 
+    def _view(self, layout: Layout) -> "Evaluation":
+        """The same sorted rows, seen through part of the layout."""
+        return Evaluation(layout, self._origin, self._clusters, self._memory_limit)
+
     def _measures(self, names: Sequence[str]) -> list[Measure]:
         measures = list({m.name: m for m in map(resolve, names or DEFAULT_METRICS)}.values())
         for measure in measures:
@@ -255,15 +257,16 @@ class Evaluation:
             )
         return measures
 
-    @staticmethod
-    def _rate(name: str, use: str) -> Callable[[Confusion], Array]:
-        formula = confusion_formula(name, use).define
-        return lambda c: best.apply(formula, c)
+    def _every_threshold(
+        self, metrics: Sequence[str], max_points: int | None = None, origin: bool = False
+    ) -> pl.DataFrame:
+        cells = {name: _cell(name, self._layout.whole) for name in Confusion._fields}
+        return self._curve(curves.Curve(cells | {n: _rate(n) for n in metrics}, max_points, origin))
 
     def _named_curve(self, max_points: int | None, origin: bool = False, **of: str) -> pl.DataFrame:
         if max_points is not None and (not isinstance(max_points, Integral) or max_points < 2):
             raise InputError(f"max_points must be a whole number of 2 or more, not {max_points!r}.")
-        rates = {column: self._rate(name, "A curve") for column, name in of.items()}
+        rates = {column: _rate(name) for column, name in of.items()}
         return self._curve(curves.Curve(rates, max_points, origin))
 
     def _curve(self, curve: curves.Curve) -> pl.DataFrame:
@@ -285,6 +288,10 @@ class Evaluation:
 
     def _check_fits(self, rows_a_segment: int, columns: int, remedy: str) -> None:
         memory.check_fits(self._layout.cells * rows_a_segment, columns, None, remedy)
+
+
+def _rate(name: str) -> Callable[[Confusion], Array]:
+    return partial(best.apply, confusion_formula(name, "A table of thresholds").define)
 
 
 def _cell(name: str, whole: bool) -> Callable[[Confusion], Array]:

@@ -1,15 +1,15 @@
 """The sorted models of an evaluation, and how their results are laid out as one tidy frame."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from fastclf.engine.keys import Scale
-from fastclf.engine.ranking import Ranked
-from fastclf.engine.types import Array
+from fastclf.engine.ranking import Ranked, Ranking
+from fastclf.engine.types import Array, IntArray
 from fastclf.errors import InputError
 from fastclf.inputs.intake import Findings
 from fastclf.inputs.request import Request, check_no_clash
@@ -46,6 +46,31 @@ class Layout:
     @property
     def cells(self) -> int:
         return sum(ranked.segments for level in self.levels for ranked in level)
+
+    def segmented(self) -> "Layout":
+        """Without the pooled level."""
+        return replace(self, request=replace(self.request, overall=False), levels=self.levels[:1])
+
+    def pooled(self) -> "Layout":
+        """As if there were no keys. Without `overall`, this takes one more sort."""
+        level, key = self.levels[-1], self.request.model_column
+        if key in self.request.by and self.keys[key].n_unique() > 1:
+            raise InputError(
+                f"Pooling the segments would mix the rows of different values of {key!r}. "
+                "Evaluate one at a time, or give each its own score column."
+            )
+        if self.request.by and not self.request.overall:
+            if not (level := [ranked.pooled() for ranked in level if isinstance(ranked, Ranking)]):
+                raise InputError("Pooling segments that are kept in parts needs overall=True.")
+        request = replace(self.request, by=(), overall=False)
+        return Layout(request, self.findings, pl.DataFrame(), [level])
+
+    def only(self, segments: IntArray) -> "Layout":
+        """Some of the segments, by rising number, and any pooled level."""
+        if len(segments) >= self.keys.height:
+            return self
+        levels = [[ranked.only(segments) for ranked in self.levels[0]], *self.levels[1:]]
+        return replace(self, keys=self.keys[segments], levels=levels)
 
     def each(self, lines: Callable[[Ranked], Lines | Sequence[Lines]]) -> pl.DataFrame:
         """The frame of `lines` of every model, at every level."""

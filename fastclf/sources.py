@@ -105,7 +105,7 @@ def _from_lazy(
 def _on_dask(data: Any, request: Request, options: Options, origin: str) -> Evaluation:
     from fastclf.scale import cluster
 
-    client = cluster.connect(options.scheduler)
+    client = cluster.Cluster(options.scheduler)
     rows = spill.part_rows(request, options.limit or 10**9)
     if frames.is_dask(data):
         _check_counts(data, list(data.columns), request)

@@ -1,6 +1,5 @@
 """Results that look across segments."""
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -89,12 +88,7 @@ def references(layout: Layout, over: str, reference: Any) -> IntArray:
         raise InputError(f"stability compares the values of a key. Evaluate with by={over!r}.")
     if over not in keys.columns:
         raise unknown("key", over, keys.columns)
-    matches = np.empty(0, np.int64)
-    with contextlib.suppress(pl.exceptions.PolarsError, TypeError):
-        wanted = pl.Series([reference])
-        if isinstance(reference, str) and keys[over].dtype.is_temporal():
-            wanted = wanted.str.to_datetime().cast(keys[over].dtype)
-        matches = np.flatnonzero(keys[over].eq_missing(wanted))
+    matches = np.flatnonzero(segments.matching(keys[over], reference))
     if not len(matches):
         values = listing(keys[over].unique(maintain_order=True).head(11))
         raise InputError(f"reference={reference!r} is not a value of {over!r}, which has {values}.")

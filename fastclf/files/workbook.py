@@ -18,7 +18,10 @@ def as_csv(path: Path, wanted: Sequence[str], sheet: str | None, out: IO[bytes])
             if sheet is not None and sheet not in book.sheet_names:
                 raise unknown("sheet", sheet, book.sheet_names)
             names = book.sheet_names if sheet is None else [sheet]
-            sheets = {name: book.get_sheet_by_name(name).to_python() for name in names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python()
+                for name in names
+            }
     except CalamineError as error:
         raise InputError(f"Cannot read {str(path)!r} as a spreadsheet: {error}") from error
     merits = {

@@ -2,7 +2,8 @@
 
 import pickle
 import uuid
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,14 +26,26 @@ with needs_extra("dask", "Evaluating on Dask"):
 _FAN_IN = 8  # censuses merged by one task
 
 
-def connect(scheduler: Any) -> Any:
-    """A client for an address. Anything else is taken to be a client already."""
-    if not isinstance(scheduler, str):
-        return scheduler
-    try:
-        return distributed.Client(scheduler, set_as_default=False, timeout=10)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot reach a Dask scheduler at {scheduler!r}: {error}") from error
+class Cluster:
+    """The default scheduler, a given client, or an address, connected to for as long as needed."""
+
+    def __init__(self, scheduler: Any) -> None:
+        self._client = scheduler
+        if isinstance(scheduler, str):
+            try:
+                self._client = distributed.Client(scheduler, set_as_default=False, timeout=10)
+            except (OSError, ValueError) as error:
+                raise InputError(f"Cannot reach Dask at {scheduler!r}: {error}") from error
+            weakref.finalize(self, self._client.close)
+
+    def compute(self, tasks: Iterable[Any]) -> list[Any]:
+        return list(dask.compute(*tasks, scheduler=self._client))
+
+    def persist(self, tasks: Iterable[Any]) -> list[Any]:
+        return list(dask.persist(*tasks, scheduler=self._client))
+
+    def run_each(self, tasks: Sequence[parts.Task], handles: Sequence[Any]) -> list[list[Partial]]:
+        return self.compute(map(_task, tasks, handles))
 
 
 def partitions_of(frame: Any, request: Request) -> list[Any]:
@@ -40,13 +53,13 @@ def partitions_of(frame: Any, request: Request) -> list[Any]:
     return list(frame[request.columns].to_delayed())
 
 
-def slices_of(frame: pl.LazyFrame, rows: int, client: Any) -> list[Any]:
+def slices_of(frame: pl.LazyFrame, rows: int, cluster: Cluster) -> list[Any]:
     """A file's rows as tasks that read them on the workers."""
     try:
         plan = dask.delayed(frame.serialize())
     except pl.exceptions.PolarsError as error:
         raise InputError("Workers can only read plain UTF-8 or columnar files by path.") from error
-    (total,) = dask.compute(_task(_height, plan), scheduler=client)
+    (total,) = cluster.compute([_task(_height, plan)])
     return [_task(_slice, plan, start, rows) for start in range(0, max(total, 1), rows)]
 
 
@@ -60,8 +73,9 @@ def _slice(plan: bytes, start: int, rows: int) -> pl.DataFrame:
 
 def _task(function: Callable[..., Any], *arguments: Any) -> Any:
     name = getattr(function, "func", function).__name__.strip("_")
-    call = dask.delayed(partial(_alone, function), name=f"fastclf-{name}-{uuid.uuid4().hex}")
-    return call(*arguments)
+    return dask.delayed(partial(_alone, function))(
+        *arguments, dask_key_name=f"{name}-{uuid.uuid4()}"
+    )
 
 
 def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -83,35 +97,27 @@ def _settle(scale: Scale, sampled: bool, slices: Any) -> runs.Part | None:
     return runs.settle([pickle.loads(blob) for blob in slices["slice"]], scale, sampled)
 
 
-def on_dask(batches: Sequence[Any], request: Request, part_rows: int, client: Any) -> Layout:
+def on_dask(batches: Sequence[Any], request: Request, part_rows: int, cluster: Cluster) -> Layout:
     """`batches` are delayed frames. Only censuses, ledgers and results come to this process."""
     make = partial(runs.make_run, request=request, part_rows=part_rows)
-    sorted_runs = dask.persist(
-        *(_task(partial(make, number=i), batch) for i, batch in enumerate(batches)),
-        scheduler=client,
-    )
+    sorted_runs = cluster.persist(_task(partial(make, number=i), b) for i, b in enumerate(batches))
     tree = [_task(_census, run) for run in sorted_runs]
     while len(tree) > 1:
         groups = (tree[i : i + _FAN_IN] for i in range(0, len(tree), _FAN_IN))
         tree = [_task(partial(runs.merge, request), *group) for group in groups]
-    (census,) = dask.compute(*tree, scheduler=client)
+    (census,) = cluster.compute(tree)
     census.findings.verdict(request)
 
     plan = runs.Plan.of(census, request, part_rows)
-    shared, count = dask.delayed(plan, traverse=False), len(plan.lanes)
+    shared, count = dask.delayed(plan, name=f"plan-{uuid.uuid4()}", traverse=False), len(plan.lanes)
     with dask.config.set({"dataframe.convert-string": False}):  # the slices are bytes
         routed = [_task(_route, shared, run) for run in sorted_runs]
         frame = dd.from_delayed(routed, meta=_route(plan, runs.Run(census)))
-        shuffled = frame.set_index("part", divisions=[*range(count), count]).to_delayed()
+        shuffled = frame.set_index("part", divisions=[*range(count + 1)]).to_delayed()
     sampled = request.weight is not None
-    tasks = (
+    handles = cluster.persist(
         _task(partial(_settle, plan.scales[lane], sampled), slices)
         for lane, slices in zip(plan.lanes, shuffled, strict=True)
     )
-    handles = dask.persist(*tasks, scheduler=client)
-    summaries = dask.compute(*(_task(parts.summary, part) for part in handles), scheduler=client)
-
-    def run_each(tasks: Sequence[parts.Task], handles: Sequence[Any]) -> list[list[Partial]]:
-        return list(dask.compute(*map(_task, tasks, handles), scheduler=client))
-
-    return parts.layout(census, plan, handles, summaries, run_each)
+    summaries = cluster.compute(_task(parts.summary, part) for part in handles)
+    return parts.layout(census, plan, handles, summaries, cluster.run_each)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from fastclf.engine.block import Ledger, Place
+from fastclf.engine.block import Block, Ledger, Place
 from fastclf.engine.keys import Scale
 from fastclf.engine.ranking import Ranked, Ranking
-from fastclf.engine.reduction import Partial, Reduction, merge_each
+from fastclf.engine.reduction import Columns, Partial, Reduction, merge_each
+from fastclf.engine.types import IntArray
 from fastclf.inputs import segments
 from fastclf.layout import Layout
 from fastclf.scale.runs import Census, Part, Plan
@@ -23,25 +24,56 @@ def summary(part: Part | None) -> Summary:
     return part and (part.ledger, sum(len(block.keys) for block in part.blocks))
 
 
+class Stored(NamedTuple):
+    """A part: its handle, its ledger and rows, and how to make a ranking of it at a given place."""
+
+    handle: Any
+    ledger: Ledger
+    rows: int
+    opened: Callable[[list[Block], Scale, Place], Ranking] = Ranking
+
+
 class Parted(Ranked):
     """Parts are stitched as a ranking's blocks are, so every reduction runs on them unchanged."""
 
     def __init__(
-        self, parts: Sequence[tuple[Any, Ledger, int]], scale: Scale, runner: Runner
+        self, parts: Sequence[Stored], scale: Scale, sizes: Columns, runner: Runner
     ) -> None:
-        self._handles, ledgers, rows = zip(*parts, strict=True)
-        super().__init__(ledgers, scale, sum(rows), Place())
-        self._runner = runner
+        super().__init__([p.ledger for p in parts], scale, sum(p.rows for p in parts), Place())
+        self._parts, self._runner = parts, runner
+        self.sizes = sizes  # merged ties no longer say how many rows they were
 
     def partials(self, reductions: Sequence[Reduction]) -> list[Partial]:
-        tasks = [partial(_reduce, reductions, self.scale, place) for place in self.places]
-        return merge_each(reductions, self._runner(tasks, self._handles))
+        placed = zip(self._parts, self.places, strict=True)
+        tasks = [partial(_reduce, reductions, p.opened, self.scale, place) for p, place in placed]
+        return merge_each(reductions, self._runner(tasks, [p.handle for p in self._parts]))
+
+    def only(self, segments: IntArray) -> "Parted":
+        parts = []
+        for index, pieces in self._pieces(segments):
+            handle, ledger, rows, opened = self._parts[index]
+            parts.append(Stored(handle, ledger.take(pieces), rows, partial(_some, opened, pieces)))
+        return Parted(parts, self.scale, [sizes[segments] for sizes in self.sizes], self._runner)
 
 
 def _reduce(
-    reductions: Sequence[Reduction], scale: Scale, place: Place, part: Part
+    reductions: Sequence[Reduction],
+    opened: Callable[..., Ranking],
+    scale: Scale,
+    place: Place,
+    part: Part,
 ) -> list[Partial]:
-    return Ranking(part.blocks, scale, place).partials(reductions)
+    return opened(part.blocks, scale, place).partials(reductions)
+
+
+def _some(
+    opened: Callable[..., Ranking],
+    pieces: IntArray,
+    blocks: list[Block],
+    scale: Scale,
+    place: Place,
+) -> Ranking:
+    return opened(blocks, scale, Place()).only(pieces, place)
 
 
 def layout(
@@ -50,9 +82,8 @@ def layout(
     lanes = []
     for lane, scale in enumerate(plan.scales):
         found = zip(plan.lanes, handles, summaries, strict=True)
-        ranked = Parted([(h, *s) for i, h, s in found if i == lane and s], scale, runner)
-        ranked.sizes = list(census.sizes[lane])  # merged ties no longer say how many rows they were
-        lanes.append(ranked)
+        stored = [Stored(handle, *known) for i, handle, known in found if i == lane and known]
+        lanes.append(Parted(stored, scale, list(census.sizes[lane]), runner))
     models = len(plan.request.scores)
     levels = [lanes[first : first + models] for first in range(0, len(lanes), models)]
     keys = segments.as_typed(census.keys) if plan.request.typed else census.keys

@@ -16,7 +16,7 @@ import polars as pl
 
 from fastclf.engine.block import Block, Ledger
 from fastclf.engine.collapse import Flat, collapse
-from fastclf.engine.keys import KEYS, Scale
+from fastclf.engine.keys import Scale
 from fastclf.engine.ranking import rank
 from fastclf.engine.rows import NO_WEIGHTS, Codes, Sample
 from fastclf.engine.types import Array, FloatArray, IntArray
@@ -172,8 +172,9 @@ def settle(slices: Sequence[Flat], scale: Scale, sampled: bool) -> Part | None:
     numbers, keys, labels = (np.concatenate([flat[i] for flat in slices]) for i in range(3))
     weights, copies = (_ones_where_absent(slices, name) for name in ("weights", "copies"))
     codes = Codes(numbers, int(numbers.min()), int(numbers.max())) if len(numbers) else Codes()
-    as_keys = dataclasses.replace(KEYS, octave=scale.octave)
-    ranking = rank(Sample(labels, keys, as_keys, weights, codes, copies if sampled else weights))
+    ranking = rank(
+        Sample(labels, keys, scale.of_keys, weights, codes, copies if sampled else weights)
+    )
     return Part(ranking.blocks, Ledger(ranking.codes + codes.low, np.array(ranking.totals)))
 
 

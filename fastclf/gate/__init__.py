@@ -1,0 +1,6 @@
+"""A CI gate: rules about metrics, judged on an evaluation."""
+
+from fastclf.gate.judge import check
+from fastclf.gate.verdict import Outcome, Verdict
+
+__all__ = ["Outcome", "Verdict", "check"]

@@ -1,0 +1,8 @@
+"""One self-contained HTML page about an evaluation."""
+
+from fastclf.errors import needs_extra
+
+with needs_extra("plot", "Writing a report"):
+    from fastclf.report.page import write_report
+
+__all__ = ["write_report"]

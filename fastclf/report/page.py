@@ -1,0 +1,47 @@
+"""Fill the template and write it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import vl_convert
+from markupsafe import Markup
+
+from fastclf import __version__, atomic, text
+from fastclf.evaluation import Evaluation
+from fastclf.inputs.request import names
+from fastclf.report.content import THIN, Content
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("fastclf.report", "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def _svg(chart: Any) -> Markup:
+    """Drawn here rather than in the browser, so that the page prints, and reads without scripts."""
+    return Markup(vl_convert.vegalite_to_svg(chart.to_dict(validate=False), allowed_base_urls=[]))
+
+
+_TEMPLATES.filters |= {"svg": _svg, "cell": text.cell, "cells": text.cells}
+
+
+def write_report(
+    evaluation: Evaluation,
+    path: Path,
+    title: str | None = None,
+    baseline: str | None = None,
+    metrics: str | Iterable[str] = (),
+) -> Path:
+    atomic.check_target(path, evaluation._files)
+    content = Content(evaluation, names(metrics, "metrics"), baseline)
+    page = _TEMPLATES.get_template("template.html").render(
+        title=title or "Classifier evaluation", report=content, version=__version__, thin=THIN
+    )
+    with atomic.replacing(path) as out:
+        out.write(page.encode())
+    return path

@@ -1,0 +1,197 @@
+import gzip
+
+import polars as pl
+import pytest
+import xlsxwriter
+
+import fastclf as fc
+from tests.support import assert_same, synthetic
+
+DATA = synthetic(500).select(
+    id=pl.int_range(500),
+    y=pl.col("y").cast(pl.Int64),
+    p=pl.when(pl.int_range(500) >= 300).then(pl.col("a").round(4)).otherwise(0.0),
+    shop=pl.col("g").replace_strict({0: "007", 1: "NA", 2: "서울; 7, x"}),
+    month=pl.col("k") * 5,
+)
+OPTIONS = {"label": "y", "score": "p", "by": ["shop", "month"]}
+
+
+def text(data=DATA, **options):
+    return data.write_csv(**options)
+
+
+def changed(**columns):
+    return DATA.with_columns(**columns)
+
+
+def words(yes, no):
+    return pl.when(pl.col("y") == 1).then(pl.lit(yes)).otherwise(pl.lit(no))
+
+
+P, ODD = pl.col("p").cast(pl.String), pl.col("id") % 2 == 1
+PERCENT = pl.format("{}%", (pl.col("p") * 100).round(2))
+SAVED = {
+    "clean": text(),
+    "tabs": text(separator="\t"),
+    "pipes": text(separator="|"),
+    "decimal commas": text(separator=";", decimal_comma=True),
+    "quoted decimal commas": text(changed(p=P.str.replace(".", ",", literal=True))),
+    "bom and crlf": "\ufeff" + text(line_terminator="\r\n"),
+    "cr": text(line_terminator="\r"),
+    "all quoted": text(quote_style="always"),
+    "empty rows": "\n" + text().replace("\n40,", "\n\n,,,,\n  \n40,") + "\n\n",
+    "title": 'Scores for "May", by shop\nexported,today\n\n' + text(),
+    "sep hint": "sep=;\n" + text(separator=";"),
+    "trailing separators": text(line_terminator=",\n"),
+    "header case and spaces": text(DATA.rename({"y": " Y", "p": "P  ", "shop": "Shop"})),
+    "yes and no": text(
+        changed(y=pl.when(ODD).then(words("yes", "No ")).otherwise(words(" YES", "no")))
+    ),
+    "TRUE and FALSE": text(changed(y=words("TRUE", "FALSE"))),
+    "float labels": text(changed(y=pl.col("y") * 1.0)),
+    "percent": text(changed(p=PERCENT)),
+    "percent with commas": text(
+        changed(p=PERCENT.str.replace(".", ",", literal=True).str.replace("%", " %")), separator=";"
+    ),
+    "zeros first": text(changed(p=P.replace("0.0", "0"))),
+    "padded": text(
+        changed(p=" " + P + " ", shop=pl.when(ODD).then(pl.col("shop") + " ").otherwise("shop"))
+    ),
+}
+
+
+def check(path, **options):
+    assert_same(
+        fc.evaluate(path, **OPTIONS, **options).counts(),
+        fc.evaluate(DATA, **OPTIONS).counts(),
+        check_exact=True,
+    )
+
+
+@pytest.mark.parametrize("form", SAVED)
+@pytest.mark.parametrize("limit", [None, "5kB"])
+def test_text_as_people_save_it(tmp_path, form, limit):
+    (path := tmp_path / "data.csv").write_bytes(SAVED[form].encode())
+    check(path, memory_limit=limit)
+
+
+def write_workbook(path, sheets=("scores",)):
+    with xlsxwriter.Workbook(path) as book:
+        book.add_worksheet("notes").write(0, 0, "Nothing here")
+        for sheet in map(book.add_worksheet, sheets):
+            sheet.write(0, 1, "A title")
+            for i, row in enumerate([DATA.columns, *DATA.rows()]):
+                sheet.write_row(2 + i + (i > 9), 1, row)
+
+
+WRITERS = {
+    "data.parquet": DATA.rename({"p": "P"}).write_parquet,
+    "data [1].arrow": DATA.write_ipc,
+    "data.arrows": DATA.write_ipc_stream,
+    "data.jsonl": lambda path: path.write_text(DATA.write_ndjson().replace('"p":0.0,', '"p":0,')),
+    "DATA.TSV.GZ": lambda path: path.write_bytes(gzip.compress(text(separator="\t").encode())),
+    "data.xlsx": write_workbook,
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_formats(tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    check(tmp_path / name)
+
+
+def test_globs_and_hive_folders(tmp_path):
+    data = DATA.with_columns(pl.col("shop").replace({"NA": "010", "서울; 7, x": "7"}))
+    data.write_parquet(tmp_path / "hive", partition_by=["shop", "month"])
+    for file in (tmp_path / "hive").rglob("*.parquet"):  # as Spark does: keys are in the path alone
+        pl.read_parquet(file, hive_partitioning=False).drop("shop", "month").write_parquet(file)
+    (tmp_path / "hive/_SUCCESS").touch()
+    for path in ("hive", "hive/**/*.parquet"):
+        assert_same(
+            fc.evaluate(tmp_path / path, **OPTIONS).counts(), fc.evaluate(data, **OPTIONS).counts()
+        )
+    (tmp_path / "a.csv").write_text(SAVED["zeros first"].partition("\n200,")[0], "utf-8")
+    (tmp_path / "b.csv").write_text(text(DATA[200:, ::-1], separator=";"), "utf-8")
+    check(tmp_path / "*.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "euc-kr"])
+def test_another_encoding_is_an_option_that_the_error_names(tmp_path, encoding):
+    (path := tmp_path / "data.csv").write_text(text(), encoding)
+    with pytest.raises(fc.InputError, match="not UTF-8 text. Name its encoding"):
+        check(path)
+    check(path, encoding=encoding)
+    with pytest.raises(fc.InputError, match="unknown encoding"):
+        check(path, encoding="utf-99")
+
+
+def test_a_workbook_with_several_candidate_sheets(tmp_path):
+    write_workbook(path := tmp_path / "data.xlsx", ["may", "june"])
+    with pytest.raises(fc.InputError, match="'may', 'june' all have these columns"):
+        check(path)
+    check(path, sheet="june")
+
+
+def test_no_digit_is_lost(tmp_path):
+    (path := tmp_path / "data.csv").write_text(
+        "y,p\n" + "0,1\n" * 200 + f"0,{2**53}\n1,{2**53 + 1}\n\n"
+    )
+    assert fc.evaluate(path, label="y", score="p").metrics()["roc_auc"].item() == 1
+    with xlsxwriter.Workbook(path := tmp_path / "data.xlsx") as book:
+        sheet = book.add_worksheet()
+        for i, row in enumerate([["y", "p"], [0, 0.123456789012341], [1, 0.123456789012342]]):
+            sheet.write_row(i, 0, row)
+    assert fc.evaluate(path, label="y", score="p").metrics()["roc_auc"].item() == 1
+
+
+def test_thousands_separators_follow_the_rest_of_the_file(tmp_path):
+    for content in ("y;p;w\n0;0,25;1.200\n1;0,5;3\n", 'y,p,w\n0,0.25,"1,200"\n1,0.5,3\n'):
+        (path := tmp_path / "data.csv").write_text(content)
+        assert (
+            fc.evaluate(path, label="y", score="p", weight="w").metrics()["total_weight"].item()
+            == 1203
+        )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("y,p\n", "no rows"),
+        ("y,prob\n0,1\n", "Unknown column 'p'"),
+        ("y,P,P \n0,1,1\n", r"could mean columns 2 \('P'\) and 3"),
+        ("y,p,p\n0,1,1\n", "could mean columns 2"),
+        ("y,p\n0,0,25\n1,0,75\n", "more than the header's 2 fields: '25'"),
+        ("y;p\n0;1,250\n1;2,500\n", "'1,250' in 'p' could mark decimals or thousands"),
+        ("y;p\n0;0,25\n1;0.75\n", "mixes decimal points"),
+        ("y,p\n0,25%\n1,75\n", "mixes percentages"),
+        ("y,p\n0,0.1\n1,high\n", r"1 row\(s\) do not, such as 'high'"),
+        ("y,p\n0,0.1\n1,NA\n", "'p' is null or NaN in 1 row"),
+        ("y,p\n1,0.1\nN/A,0.2\n", "'y' is null or NaN in 1 row"),
+        ("id,y,p\n1,0,0.1\n2,,\n", "null or NaN in 1 row"),
+        ("y,p\nbad,0.1\ngood,0.2\n", "Pass pos_label"),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_named(tmp_path, content, message):
+    (path := tmp_path / "data.csv").write_text(content)
+    with pytest.raises(fc.InputError, match=message):
+        fc.evaluate(path, label="y", score="p")
+
+
+@pytest.mark.parametrize("name", ["x.parquet", "x.arrow", "x.xlsx", "x.jsonl", "x.csv.gz"])
+def test_missing_and_broken_files(tmp_path, name):
+    with pytest.raises(FileNotFoundError, match="No file is at"):
+        check(tmp_path / name)
+    (tmp_path / name).write_bytes(gzip.compress(text().encode())[:200])
+    with pytest.raises(fc.InputError, match="Cannot read"):
+        check(tmp_path / name)
+
+
+def test_counts_of_several_models_in_a_file_are_not_added_up(tmp_path):
+    counts = fc.evaluate(synthetic(), label="y", score=["a", "b"]).counts()
+    counts.write_csv(path := tmp_path / "counts.csv")
+    options = {"score": "score", "positives": "positives", "negatives": "negatives"}
+    assert_same(fc.evaluate_counts(path, by="model", **options).counts(), counts)
+    with pytest.raises(fc.InputError, match="2 values of 'model'"):
+        fc.evaluate_counts(path, **options)

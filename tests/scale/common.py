@@ -1,0 +1,36 @@
+import polars as pl
+
+from tests.support import EVERY_METRIC, assert_same, synthetic
+
+SHAPES = {
+    "one giant segment": lambda df: df.with_columns(g=1),
+    "many small segments": lambda df: df.with_columns(
+        g=pl.format("s{}", pl.int_range(pl.len()) * 7 % 311)
+    ),
+    "a null key": lambda df: df.with_columns(pl.col("g").replace(1, None)),
+    "sorted shards": lambda df: df.sort("a"),
+    "sorted by key": lambda df: df.sort("g", descending=True),
+    "constant scores": lambda df: df.with_columns(a=0.5, b=pl.col("b").round(1)),
+}
+
+
+def shaped(shape):
+    return SHAPES[shape](synthetic(2000))
+
+
+def assert_same_answers(parted, whole):
+    reference = whole.metrics()["g"][0]
+    for ask in (
+        lambda ev: ev.metrics(*EVERY_METRIC),
+        lambda ev: ev.lift(),
+        lambda ev: ev.lift(7, ties="keep"),
+        lambda ev: ev.confusion(at=[0.5, "top=0.25"]),
+        lambda ev: ev.best_threshold("f1"),
+        lambda ev: ev.average(),
+        lambda ev: ev.calibration(),
+        lambda ev: ev.stability("g", reference),
+        lambda ev: ev.roc(max_points=20),
+        lambda ev: ev.counts(),
+        lambda ev: ev.intervals("roc_auc", "gini", "brier", "recall@0.5"),
+    ):
+        assert_same(ask(parted), ask(whole))
