@@ -21,7 +21,7 @@ from fastclf.layout import Layout, Piece
 from fastclf.measures import Measure, best, compute, curves, resolve, tables
 from fastclf.measures.best import Payoff, Selection
 from fastclf.measures.bins import ByWeight
-from fastclf.measures.lines import Cell, Lines, Scores, Whole, as_counts
+from fastclf.measures.lines import Cell, Lines, Scores, Whole, as_counts, in_batches
 from fastclf.measures.names import confusion_formula
 from fastclf.measures.points import parse_point
 from fastclf.measures.registry import reduce_each
@@ -104,7 +104,7 @@ class Evaluation:
         return self._layout.each(lines)
 
     def roc(self, max_points: int | None = None) -> pl.DataFrame:
-        """`threshold`, `fpr` and `tpr`, from (0, 0). `max_points` thins each curve to real points."""
+        """`threshold`, `fpr` and `tpr`, from (0, 0). `max_points` thins to real points."""
         return self._named_curve(max_points, origin=True, fpr="fpr", tpr="tpr")
 
     def pr(self, max_points: int | None = None) -> pl.DataFrame:
@@ -134,7 +134,7 @@ class Evaluation:
         else:
             binning = ByWeight.equal(self._bins(bins, columns), split)
         whole = self._layout.whole and not split
-        return self._layout.each(lambda ranked: tables.lift(ranked, binning, whole))
+        return self._layout.each(partial(in_batches, lambda r: tables.lift(r, binning, whole)))
 
     def best_threshold(self, objective: str | Payoff) -> pl.DataFrame:
         """The strictest threshold that is best by a confusion metric or a `Payoff`.
@@ -169,7 +169,9 @@ class Evaluation:
         self._layout.findings.check_probabilities(self._layout.request, "calibration")
         count, equal_width = self._bins(bins, 8), strategy == "equal_width"
         whole = self._layout.whole and equal_width
-        return self._layout.each(lambda r: tables.calibration(r, count, equal_width, whole))
+        return self._layout.each(
+            partial(in_batches, lambda r: tables.calibration(r, count, equal_width, whole))
+        )
 
     def stability(self, over: str, reference: Any, bins: int = 10) -> pl.DataFrame:
         """`psi` of each value of the key `over` against `reference`, within the other keys."""
@@ -216,7 +218,7 @@ class Evaluation:
         return uncertainty.compare(self._layout, ask, self._clusters, baseline, adjust)
 
     def counts(self) -> pl.DataFrame:
-        """`score`, `positives` and `negatives` for each distinct score: input for `evaluate_counts`."""
+        """`score`, `positives` and `negatives` by distinct score, for `evaluate_counts`."""
         self._check_curve_fits(None, 4, "Round the scores first, if fewer would do.")
         return self._layout.each(lambda ranked: curves.counts(ranked, self._layout.whole))
 
@@ -252,9 +254,6 @@ class Evaluation:
         for measure in measures:
             if measure.metric.family == "probability":
                 self._layout.findings.check_probabilities(self._layout.request, measure.name)
-            self._check_fits(
-                getattr(measure.recipe.reduction, "count", 1), 3, "Use fewer segments."
-            )
         return measures
 
     def _every_threshold(
@@ -276,7 +275,7 @@ class Evaluation:
 
     def _check_curve_fits(self, max_points: int | None, columns: int, remedy: str) -> None:
         models = [ranked for level in self._layout.levels for ranked in level]
-        columns += len(self._layout.request.by)
+        columns += self._layout.overhead
         if not memory.fits(sum(ranked.rows for ranked in models), columns, self._memory_limit):
             rows = sum(int(ranked.steps.clip(0, max_points).sum()) for ranked in models)
             memory.check_fits(rows, columns, self._memory_limit, remedy)
@@ -287,7 +286,8 @@ class Evaluation:
         return count
 
     def _check_fits(self, rows_a_segment: int, columns: int, remedy: str) -> None:
-        memory.check_fits(self._layout.cells * rows_a_segment, columns, None, remedy)
+        layout = self._layout
+        memory.check_fits(layout.cells * rows_a_segment, columns + layout.overhead, None, remedy)
 
 
 def _rate(name: str) -> Callable[[Confusion], Array]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from fastclf.engine.jit import kernel
 from fastclf.engine.keys import Scale
 from fastclf.engine.ranking import Ranked, Ranking
 from fastclf.engine.types import Array, IntArray
@@ -47,6 +48,11 @@ class Layout:
     def cells(self) -> int:
         return sum(ranked.segments for level in self.levels for ranked in level)
 
+    @property
+    def overhead(self) -> int:
+        """How many more 8-byte columns a result takes for its keys, and for putting it in order."""
+        return len(self.request.by) + (4 if self.request.by and len(self.models) > 1 else 0)
+
     def segmented(self) -> "Layout":
         """Without the pooled level."""
         return replace(self, request=replace(self.request, overall=False), levels=self.levels[:1])
@@ -60,7 +66,8 @@ class Layout:
                 "Evaluate one at a time, or give each its own score column."
             )
         if self.request.by and not self.request.overall:
-            if not (level := [ranked.pooled() for ranked in level if isinstance(ranked, Ranking)]):
+            level = [ranked.pooled() for ranked in level if isinstance(ranked, Ranking)]
+            if not level:
                 raise InputError("Pooling segments that are kept in parts needs overall=True.")
         request = replace(self.request, by=(), overall=False)
         return Layout(request, self.findings, pl.DataFrame(), [level])
@@ -100,9 +107,10 @@ class Layout:
         else:
             every = np.arange(keys.height, dtype=np.uint32)
             each = [every if p.lines.segments is None else p.lines.segments for p in pieces]
-            segments = np.concatenate(each)
-            order = segments.argsort(kind="stable")
-            frame, segments = frame[order], segments[order]
+            order, segments = _by_segment(
+                np.concatenate(each, dtype=np.uint32, casting="unsafe"), keys.height
+            )
+            frame = frame[order]
         return (keys if segments is None else keys[segments]).hstack(frame)
 
     def _body(self, piece: Piece) -> pl.DataFrame:
@@ -122,6 +130,21 @@ class Layout:
         return pl.DataFrame([by_name[name] for name in (*leading, *cells)])
 
 
+@kernel
+def _by_segment(segments: Array, count: int) -> tuple[Array, Array]:
+    """A stable counting sort: the order of the rows, and their segments in that order."""
+    starts = np.zeros(count + 1, np.uint32)
+    for segment in segments:
+        starts[segment + 1] += 1
+    for segment in range(count):
+        starts[segment + 1] += starts[segment]
+    order, ordered = np.empty_like(segments), np.empty_like(segments)
+    for row, segment in enumerate(segments):
+        order[starts[segment]], ordered[starts[segment]] = row, segment
+        starts[segment] += 1
+    return order, ordered
+
+
 def _series(name: str, cell: Cell, scale: Scale) -> pl.Series:
     if isinstance(cell, Scores):
         series = score_series(scale, cell.values).alias(name)
@@ -131,7 +154,9 @@ def _series(name: str, cell: Cell, scale: Scale) -> pl.Series:
     if isinstance(cell, Labels):
         return pl.Series(name, cell.names).gather(cell.indices.astype(np.uint32))
     if isinstance(cell, Whole):
-        return nullable(name, cell.values).cast(pl.Int64)
+        if np.isnan(cell.values).any():
+            return nullable(name, cell.values).cast(pl.Int64)
+        return pl.Series(name, cell.values.astype(np.int64))
     assert not isinstance(cell, str)
     return nullable(name, cell)
 

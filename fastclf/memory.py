@@ -57,8 +57,9 @@ def check_fits(rows: int, columns: int, limit: int | None, remedy: str) -> None:
     if not fits(rows, columns, limit):
         room = min(available(), limit) if limit else available()
         raise InputError(
-            f"The result would have {rows:,} rows and need about {_bytes(rows, columns) / 1e9:,.2f} "
-            f"GB of memory, but only {room / 1e9:,.2f} GB can be used. {remedy}"
+            f"The result would have {rows:,} rows and need about "
+            f"{_bytes(rows, columns) / 1e9:,.2f} GB of memory, "
+            f"but only {room / 1e9:,.2f} GB can be used. {remedy}"
         )
 
 

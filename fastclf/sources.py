@@ -85,7 +85,8 @@ def _from_files(dataset: Dataset, request: Request, options: Options) -> Evaluat
         evaluation._files = dataset.files
         return evaluation
 
-    return dataset.read(request.columns, request.numbers, evaluate)
+    label = None if request.label in (*request.by, *request.numbers) else request.label
+    return dataset.read(request.columns, request.numbers, evaluate, label)
 
 
 def _from_lazy(

@@ -7,14 +7,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from fastclf.engine.jit import kernel
 from fastclf.engine.ranking import Ranked
 from fastclf.engine.types import FloatArray, IntArray
 from fastclf.errors import InputError, check_choice, listing, unknown
 from fastclf.inputs import segments
 from fastclf.layout import Layout, Piece
 from fastclf.measures import Measure, compute
-from fastclf.measures.lines import Lines
+from fastclf.measures.lines import Lines, Whole
 from fastclf.measures.registry import divide
+
+# What a positive, a negative and the segment itself add to the segment's weight in a mean.
+_SHARES = {"rows": (1.0, 1.0, 0.0), "equal": (0.0, 0.0, 1.0), "positives": (1.0, 0.0, 0.0)}
 
 
 def headline(layout: Layout) -> str:
@@ -28,57 +32,68 @@ def headline(layout: Layout) -> str:
 
 
 def average(layout: Layout, measures: Sequence[Measure], weighted_by: str) -> pl.DataFrame:
-    check_choice("weighted_by", weighted_by, ["rows", "equal", "positives"])
+    check_choice("weighted_by", weighted_by, list(_SHARES))
     request = layout.request
 
-    def means(models: Sequence[Ranked], groups: IntArray) -> list[Lines]:
-        """Over the models' segments end to end, in the given groups."""
-        values = [compute([measure.recipe for measure in measures], ranked) for ranked in models]
-        weights = np.concatenate([_weights(ranked, weighted_by) for ranked in models])
-        by_measure = map(np.concatenate, zip(*values, strict=True))
+    def means(models: Sequence[Ranked], groups: IntArray, count: int) -> list[Lines]:
+        """Over all the models' segments, in `count` groups."""
+        sums = np.zeros((len(measures), 4, count))
+        for ranked in models:
+            values = compute([measure.recipe for measure in measures], ranked)
+            for of_measure, column in zip(sums, values, strict=True):
+                pos, neg = ranked.totals
+                _add_up(column, pos, neg, *_SHARES[weighted_by], groups, of_measure)
         return [
-            _mean(m.name, v, weights, groups) for m, v in zip(measures, by_measure, strict=True)
+            Lines(
+                {
+                    "metric": m.name,
+                    "value": divide(total, weight),
+                    "segments_used": Whole(used),
+                    "segments_skipped": Whole(skipped),
+                }
+            )
+            for m, (total, weight, used, skipped) in zip(measures, sums, strict=True)
         ]
 
     if request.classes:
         pieces = [
             Piece(level, 0, lines)
             for level, models in enumerate(layout.levels)
-            for lines in means(models, np.tile(np.arange(models[0].segments), len(models)))
+            for lines in means(models, np.arange(models[0].segments), models[0].segments)
         ]
         return layout.frame(pieces).drop(["class"] * request.adds_model_column)
     # A key called "model", as `counts` writes it, stands for the model and is not averaged over.
     kept = () if request.adds_model_column else ("model",)
-    groups, keys = np.zeros(layout.levels[0][0].segments, np.int64), pl.DataFrame()
+    groups, keys = np.empty(0, np.int64), pl.DataFrame()
     if kept:
         groups, keys = segments.groups(layout.keys.select(kept))
     narrowed = replace(layout, request=replace(request, by=kept, overall=False), keys=keys)
     return narrowed.frame(
         Piece(0, model, lines)
         for model, ranked in enumerate(layout.levels[0])
-        for lines in means([ranked], groups)
+        for lines in means([ranked], groups, max(keys.height, 1))
     )
 
 
-def _weights(ranked: Ranked, weighted_by: str) -> FloatArray:
-    if weighted_by == "equal":
-        return np.ones(ranked.segments)
-    positives, negatives = ranked.totals
-    return positives if weighted_by == "positives" else positives + negatives
-
-
-def _mean(name: str, values: FloatArray, weights: FloatArray, groups: IntArray) -> Lines:
-    def total(terms: FloatArray) -> FloatArray:
-        one_group = not groups[-1] and not groups.any()
-        return terms.sum(keepdims=True) if one_group else np.bincount(groups, terms)
-
-    undefined = np.isnan(values)
-    weights = weights * ~undefined
-    mean = divide(total(np.where(weights > 0, values, 0) * weights), total(weights))
-    used, skipped = (total(mask * 1.0).astype(np.int64) for mask in (~undefined, undefined))
-    return Lines(
-        {"metric": name, "value": mean, "segments_used": used, "segments_skipped": skipped}
-    )
+@kernel
+def _add_up(
+    values: FloatArray,
+    positives: FloatArray,
+    negatives: FloatArray,
+    a_positive: float,
+    a_negative: float,
+    a_segment: float,
+    groups: IntArray,
+    sums: FloatArray,
+) -> None:
+    """Add to each group's weighted total, weight, and numbers of segments used and skipped."""
+    for s in range(len(values)):
+        defined, group = values[s] == values[s], groups[s] if len(groups) else 0
+        weight = (a_positive * positives[s] + a_negative * negatives[s] + a_segment) * defined
+        sums[0, group] += (values[s] if weight else 0.0) * weight
+        sums[1, group] += weight
+        sums[2, group] += defined
+        sums[3, group] += not defined
 
 
 def references(layout: Layout, over: str, reference: Any) -> IntArray:

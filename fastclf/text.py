@@ -1,11 +1,15 @@
 """Result frames as text, in which whatever users wrote stays mere text."""
 
+import functools
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 import polars as pl
 
+_SCORES = ("threshold", "min_score", "max_score", "score")
+_COUNTS = ("n", "positives", "negatives", "tp", "fp", "fn", "tn")
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 
 
@@ -19,36 +23,52 @@ def markdown(text: str) -> str:
     return inert.replace("&", "&amp;").replace("<", "&lt;")
 
 
-def cell(value: Any, column: str = "", exact: bool = False, digits: int = 4) -> str:
+def _speller(column: str, sample: Any, exact: bool, digits: int) -> Callable[[Any], str]:
     """For people to read. Scores and keys are `exact`, since they will be typed back in."""
-    if value is None:
-        return "null"
-    if isinstance(value, bool):
-        return str(value).lower()
-    if exact or column in ("threshold", "min_score", "max_score", "score"):
-        return str(value)
-    if isinstance(value, int):
-        return f"{value:,}"
-    if not isinstance(value, float):
-        return str(value)
-    if column in ("n", "positives", "tp", "fp", "fn", "tn") and value >= 1:
-        return f"{value:,.2f}".rstrip("0").rstrip(".")
+    if isinstance(sample, bool):
+        return lambda value: str(value).lower()
+    if exact or column in _SCORES or not isinstance(sample, int | float):
+        return str
+    if isinstance(sample, int):
+        return "{:,}".format
     if column in ("p_value", "p_adjusted"):
-        return f"{value:.3g}" if value else "<1e-300"
-    return f"{value:,.{digits}f}" if 1e-3 <= abs(value) < 1e9 or not value else f"{value:.3g}"
+        return lambda value: f"{value:.3g}" if value else "<1e-300"
+    if column in _COUNTS:
+        return lambda value: (
+            f"{value:,.2f}".rstrip("0").rstrip(".") if value >= 1 else f"{value:.3g}"
+        )
+    fixed = f",.{digits}f"
+    return lambda value: format(value, fixed if 1e-3 <= abs(value) < 1e9 or not value else ".3g")
 
 
-def cells(frame: pl.DataFrame, digits: int = 4) -> list[list[str]]:
+def cell(value: Any, column: str = "") -> str:
+    return "null" if value is None else _speller(column, value, False, 4)(value)
+
+
+def columns(
+    frame: pl.DataFrame, digits: int = 4, escape: Callable[[str], str] = str
+) -> list[list[str]]:
+    """Each column as text, under its name. `escape` sees all that is not a number."""
     keys = next((i for i, name in enumerate(frame.columns) if name in ("model", "class")), 0)
-    return [
-        [cell(value, name, i < keys, digits) for i, (name, value) in enumerate(row.items())]
-        for row in frame.iter_rows(named=True)
-    ]
+    found = []
+    for i, series in enumerate(frame):
+        values = series.to_list()
+        sample = next((value for value in values if value is not None), None)
+        spell = _speller(series.name, sample, i < keys, digits)
+        texts = ["null" if value is None else spell(value) for value in values]
+        if not series.dtype.is_numeric():
+            texts = list(map(functools.cache(escape), texts))
+        found.append([escape(series.name), *texts])
+    return found
+
+
+def cells(frame: pl.DataFrame) -> list[tuple[str, ...]]:
+    return list(zip(*columns(frame), strict=True))[1:]
 
 
 def as_markdown(frame: pl.DataFrame) -> str:
     rule = ["---:" if dtype.is_numeric() else "---" for dtype in frame.dtypes]
-    header, *body = ([markdown(text) for text in row] for row in [frame.columns, *cells(frame)])
+    header, *body = zip(*columns(frame, escape=markdown), strict=True)
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, rule, *body])
 
 
@@ -66,7 +86,7 @@ def as_json(frame: pl.DataFrame) -> str:
 
 def without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, headers too."""
-    columns = []
+    safe = []
     for series in frame:
         if series.dtype.is_nested() or series.dtype in (pl.Binary, pl.Duration):
             series = pl.Series(
@@ -74,5 +94,5 @@ def without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
             )
         if series.dtype in (pl.String, pl.Categorical, pl.Enum):
             series = series.cast(pl.String).str.replace(_FORMULA, "'$1")
-        columns.append(series.alias(re.sub(_FORMULA, r"'\1", series.name)))
-    return pl.DataFrame(columns)
+        safe.append(series.alias(re.sub(_FORMULA, r"'\1", series.name)))
+    return pl.DataFrame(safe)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import fastclf as fc
-from fastclf.engine import partition, threads
+from fastclf.engine import partition, ranking, threads
 from fastclf.measures import METRICS
 from fastclf.measures.names import spellings
 
@@ -29,6 +29,7 @@ def engine(block_rows=4, thread_count=1):
     with (
         mock.patch.object(partition, "BLOCK_ROWS", block_rows),
         mock.patch.object(threads, "MIN_ROWS_PER_THREAD", 1 if thread_count > 1 else 60_000),
+        mock.patch.object(ranking, "BATCH_SEGMENTS", 2),
         mock.patch.object(threads, "_setting", thread_count),
     ):
         yield

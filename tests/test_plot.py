@@ -100,5 +100,6 @@ def test_a_choice_of_segments_keeps_their_results(limit, monkeypatch):
 
 
 def test_a_missing_extra_gives_the_install_hint():
-    code = "import sys, fastclf; sys.modules['altair'] = None; fastclf.evaluate_arrays([0, 1], [1, 2]).plot"
+    code = "import sys, fastclf; sys.modules['altair'] = None; "
+    code += "fastclf.evaluate_arrays([0, 1], [1, 2]).plot"
     assert 'pip install ".[plot]"' in python(code, check=False).stderr

@@ -58,15 +58,11 @@ def write_frame(frame: pl.DataFrame, form: str | None, path: Path | None) -> Non
 
 def as_table(frame: pl.DataFrame, width: int | None) -> str:
     """Aligned columns. What does not fit `width` continues below, after the keys again."""
-    rows = [frame.columns, *text.cells(frame, digits=8 if frame.width < 10 else 4)]
-    columns = []
-    for dtype, column in zip(frame.dtypes, zip(*rows, strict=True), strict=True):
-        texts = list(map(text.printable, column))
-        sizes = list(map(wcswidth, texts))
-        widest, right = max(sizes), dtype.is_numeric()
-        pads = (" " * (widest - size) for size in sizes)
-        header, *body = (p + t if right else t + p for t, p in zip(texts, pads, strict=True))
-        columns.append([header, "-" * widest, *body])
+    spelt = text.columns(frame, digits=8 if frame.width < 10 else 4, escape=text.printable)
+    columns = [
+        _aligned(texts, dtype.is_numeric())
+        for texts, dtype in zip(spelt, frame.dtypes, strict=True)
+    ]
     leading = [name in ("model", "class", "overall", "bin", "metric") for name in frame.columns]
     keys = max((i + 1 for i, lead in enumerate(leading) if lead), default=1)
     pages = [columns[:keys]]
@@ -79,3 +75,12 @@ def as_table(frame: pl.DataFrame, width: int | None) -> str:
         "".join("  ".join(line).rstrip() + "\n" for line in zip(*page, strict=True))
         for page in pages
     )
+
+
+def _aligned(texts: list[str], right: bool) -> list[str]:
+    """Padded to one width on screen, with a rule under the first."""
+    sizes = [len(cell) if cell.isascii() else wcswidth(cell) for cell in texts]
+    widest, pad = max(sizes), str.rjust if right else str.ljust
+    cells = [pad(cell, widest + len(cell) - size) for cell, size in zip(texts, sizes, strict=True)]
+    cells.insert(1, "-" * widest)
+    return cells

@@ -4,6 +4,7 @@ The rows that one segment has in one block are a *piece*. Only a block's first p
 before it, and only its last can have rows after it.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -47,8 +48,8 @@ class Block(NamedTuple):
 
     def piece(self, index: int) -> "Block":
         rows = slice(self.ends[index - 1] if index else 0, self.ends[index])
-        keys, tags, weights, copies = (column[rows] for column in self[:4])  # type: ignore[index]
-        copies = weights if self.copies is self.weights else copies
+        keys, tags, weights = self.keys[rows], self.tags[rows], self.weights[rows]
+        copies = weights if self.copies is self.weights else self.copies[rows]
         ends = np.array([len(keys)], np.uint32)
         ledger = self.ledger.take(np.array([index]))
         return Block(keys, tags, weights, copies, ends, ledger, count_steps(ends, keys))
@@ -98,19 +99,30 @@ def find_pieces(codes: Array, rows: int) -> tuple[Array, Array]:
 def class_sums(ends: Array, tags: Array, values: FloatArray) -> FloatArray:
     """Sum one value a row (1 if there are none) over each piece's positives and its negatives."""
     sums, start = np.empty((2, len(ends))), np.uint32(0)
-    for s in range(len(ends)):
-        if len(values):
+    if len(values):
+        for s in range(len(ends)):
             pos = neg = 0.0
             for i in range(start, ends[s]):
                 positive = values[i] * (tags[i] & 1)
                 pos, neg = pos + positive, neg + (values[i] - positive)
-            sums[0, s], sums[1, s] = pos, neg
-        else:
+            sums[0, s], sums[1, s], start = pos, neg, ends[s]
+        return sums
+    if len(ends) * 64 < len(tags):
+        for s in range(len(ends)):
             count = 0
             for i in range(start, ends[s]):
                 count += tags[i] & 1
-            sums[0, s], sums[1, s] = count, ends[s] - start - count
-        start = ends[s]
+            sums[0, s], sums[1, s], start = count, ends[s] - start - count, ends[s]
+        return sums
+    # Counts subtract exactly, which spares each short piece a mispredicted loop.
+    seen, count = np.empty(len(tags) + 1, np.uint32), 0
+    for i in range(len(tags)):
+        seen[i] = count
+        count += tags[i] & 1
+    seen[len(tags)] = count
+    for s in range(len(ends)):
+        count = seen[ends[s]] - seen[start]
+        sums[0, s], sums[1, s], start = count, ends[s] - start - count, ends[s]
     return sums
 
 
@@ -122,7 +134,7 @@ def stitch(ledgers: Sequence[Ledger], whole: Place) -> list[Place]:
     """
     if len(ledgers) == 1:
         return [whole]
-    joined = [a.codes[-1] == b.codes[0] for a, b in zip(ledgers, ledgers[1:], strict=False)]
+    joined = [a.codes[-1] == b.codes[0] for a, b in itertools.pairwise(ledgers)]
     before = _carry(ledgers, joined, whole.before, -1)
     after = _carry(ledgers[::-1], joined[::-1], whole.after, 0)[::-1]
     firsts = [whole.first]

@@ -1,4 +1,4 @@
-"""Sorted rows as flat arrays, as they are or with each class's share of a tie merged into one row."""
+"""Sorted rows as flat arrays, as they are or with each tie merged into one row a class."""
 
 from typing import NamedTuple
 
@@ -18,6 +18,10 @@ class Flat(NamedTuple):
     tags: Array
     weights: FloatArray
     copies: FloatArray
+
+    def cut(self, start: int, stop: int) -> "Flat":
+        columns: list[Array] = [column[start:stop] for column in self]
+        return Flat(*columns)
 
 
 def flatten(ranking: Ranking) -> Flat:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastclf.engine.jit import helper
+from fastclf.engine.jit import helper, int64
 
 OCTAVES = 16  # floats this many halvings below the largest share a digit with zero
 
@@ -55,5 +55,5 @@ def ruler(low: int, high: int, low_code: int, high_code: int, bits: int, octave:
 @helper
 def digit(on: Ruler, key: int, code: int) -> int:
     distance = _squeeze(min(max(key, on.low), on.high), on.floor) - on.origin
-    leading = np.int64(np.uint64(distance) >> np.uint64(on.shift))
+    leading = int64(np.uint64(distance) >> np.uint64(on.shift))
     return ((code - on.low_code) << on.key_bits | leading) >> on.drop

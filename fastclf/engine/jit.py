@@ -9,11 +9,15 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import caching, cgutils, types
 from numba.extending import intrinsic, register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+int64 = cast(Callable[[Any], int], np.int64)
+"""A cast for kernels, where `int` would keep a narrow or unsigned type."""
 
 _ENGINE = sorted(Path(__file__).parent.glob("*.py"))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastclf.engine.jit import helper, kernel
+from fastclf.engine.jit import helper, int64, kernel
 from fastclf.engine.types import Array, FloatArray, IntArray, frozen
 
 BEST_KEY = -(2**63)
@@ -26,7 +26,7 @@ def unfold(bits: int, sign: int) -> int:
 @kernel
 def _encode(bits: Array, sign: int, flip: int, keys: IntArray) -> None:
     for i in range(len(bits)):
-        keys[i] = unfold(np.int64(bits[i]), sign) ^ flip
+        keys[i] = unfold(int64(bits[i]), sign) ^ flip
 
 
 @kernel

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastclf.engine import threads
 from fastclf.engine.digits import Ruler, digit, ruler
-from fastclf.engine.jit import helper, kernel, prefetch
+from fastclf.engine.jit import helper, int64, kernel, prefetch
 from fastclf.engine.keys import KEYS, unfold
 from fastclf.engine.rows import Codes, Rows, Sample
 from fastclf.engine.types import Array, FloatArray, IntArray, frozen
@@ -38,10 +38,12 @@ def partition(sample: Sample) -> list[Rows]:
         rows.weights[:] = weights
         np.subtract(codes.values, codes.low, out=rows.codes, dtype=np.int64, casting="unsafe")
         return [rows]
-    # The ruler only has to suit most rows, so a probe without its extremes sets it.
-    probe = np.sort(sample.scale.encode(sample.scores[:: size // 509 + 1].copy()))
-    margin = len(probe) // 256
-    ends = _deal(sample, int(probe[margin]), int(probe[~margin]), rows)
+    low = high = 0  # with many segments to each range, the codes alone place a row
+    if codes.high - codes.low < 8 * size // BLOCK_ROWS:
+        # The ruler only has to suit most rows, so a probe without its extremes sets it.
+        probe = np.sort(scale.encode(scores[:: size // 509 + 1].copy()))
+        low, high = probe[[len(probe) // 256, ~(len(probe) // 256)]].tolist()
+    ends = _deal(sample, low, high, rows)
     return [rows.cut(start, stop) for start, stop in itertools.pairwise([0, *ends])]
 
 
@@ -91,26 +93,28 @@ def copy_rows(
     scores: Array, labels: Array, sign: int, flip: int, keys: IntArray, tags: Array
 ) -> None:
     for i in range(len(scores)):
-        keys[i] = unfold(np.int64(scores[i]), sign) ^ flip
+        keys[i] = unfold(int64(scores[i]), sign) ^ flip
         tags[i] = i << 1 | labels[i]
 
 
 @helper
-def _digits(
-    scores: Array, codes: Array, sign: int, flip: int, on: Ruler, keys: IntArray, digits: Array
-) -> None:
-    for i in range(len(scores)):
-        keys[i] = unfold(np.int64(scores[i]), sign) ^ flip
-        digits[i] = digit(on, keys[i], np.int64(codes[i]) if len(codes) else 0)
+def _digits(scores: Array, codes: Array, sign: int, flip: int, on: Ruler, digits: Array) -> None:
+    if len(codes) and on.low == on.high:  # every key has the same digit, so none need be read
+        for i in range(len(codes)):
+            digits[i] = digit(on, on.low, int64(codes[i]))
+    else:
+        for i in range(len(scores)):
+            key = unfold(int64(scores[i]), sign) ^ flip
+            digits[i] = digit(on, key, int64(codes[i]) if len(codes) else 0)
 
 
 @kernel
 def _count(scores: Array, codes: Array, sign: int, flip: int, on: Ruler, bits: int) -> Array:
     counts = np.zeros(1 << bits, np.uint32)
-    keys, digits = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.uint32)
+    digits = np.empty(_BATCH, np.uint32)
     for start in range(0, len(scores), _BATCH):
         batch = scores[start : start + _BATCH]
-        _digits(batch, codes[start : start + _BATCH], sign, flip, on, keys, digits)
+        _digits(batch, codes[start : start + _BATCH], sign, flip, on, digits)
         for i in range(len(batch)):
             counts[digits[i]] += 1
     return counts
@@ -163,8 +167,10 @@ def _scatter(
         stop = start + _BATCH
         batch, label, code = scores[start:stop], labels[start:stop], codes[start:stop]
         weight = weights[start:stop]
-        _digits(batch, code, sign, flip, on, keys, at)
+        _digits(batch, code, sign, flip, on, at)
         # Short loops, because a store whose address is two lookups away stalls the loads after it.
+        for i in range(len(batch)):
+            keys[i] = unfold(int64(batch[i]), sign) ^ flip
         for i in range(len(batch)):
             at[i] = range_of[at[i]]
         for i in range(len(batch)):

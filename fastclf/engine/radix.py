@@ -8,7 +8,7 @@ ten more bits, so no input makes this worse than linear.
 import numpy as np
 
 from fastclf.engine.digits import bit_length, digit, ruler
-from fastclf.engine.jit import helper, kernel
+from fastclf.engine.jit import helper, int64, kernel
 from fastclf.engine.types import Array, FloatArray, IntArray
 
 _FEW = 24  # rows that insertion sorts faster
@@ -23,7 +23,7 @@ def _extremes(values: Array) -> tuple[int, int]:
     low = high = values[0]
     for i in range(len(values)):
         low, high = min(low, values[i]), max(high, values[i])
-    return np.int64(low), np.int64(high)
+    return int64(low), int64(high)
 
 
 @helper
@@ -108,14 +108,14 @@ def sort_rows(keys: IntArray, tags: Array, weights: FloatArray, codes: Array, oc
     crowds[0], crowds[1], waiting = 0, size, 2
     while waiting:
         waiting -= 2
-        start, stop = np.int64(crowds[waiting]), np.int64(crowds[waiting + 1])
+        start, stop = int64(crowds[waiting]), int64(crowds[waiting + 1])
         k, t, w, c = keys[start:stop], tags[start:stop], weights[start:stop], codes[start:stop]
         size, (low, high), (low_code, high_code) = stop - start, _extremes(k), _extremes(c)
         half = min((bit_length(size) + 8) // 2, 32 - _ROW_BITS)
         on = ruler(low, high, low_code, high_code, 2 * half, octave)
         octave = 0  # later rounds may be all about the keys near zero
         for i in range(size):
-            digits[i] = digit(on, k[i], np.int64(c[i]) if len(c) else 0)
+            digits[i] = digit(on, k[i], int64(c[i]) if len(c) else 0)
         _order_by(digits[:size], half, counts, entries, order)
         c = c[: size if low_code < high_code else 0]
         for wide, slim in ((k, t), (w.view(np.int64), c)):

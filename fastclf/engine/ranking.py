@@ -1,5 +1,6 @@
 """One model's rows, sorted once and kept for every later question."""
 
+import itertools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +26,8 @@ from fastclf.engine.rows import Rows, Sample
 from fastclf.engine.table import Table, lengths
 from fastclf.engine.types import Array, FloatArray, IntArray
 
+BATCH_SEGMENTS = 50_000
+
 
 class Ranked(ABC):
     """Sorted rows, wherever they are kept. Their segments are numbered from 0, in code order."""
@@ -48,6 +51,10 @@ class Ranked(ABC):
             start, stop = segments.searchsorted([place.first, place.first + len(ledger.codes)])
             if start < stop:
                 yield run, segments[start:stop] - place.first
+
+    def batches(self) -> Sequence["Ranked"]:
+        """The same segments in groups, few enough that their partial results stay small."""
+        return [self]
 
     def reduce(self, reduction: Reduction) -> Columns:
         return self.partials([reduction])[0].columns
@@ -127,6 +134,19 @@ class Ranking(Ranked):
         return Ranking(
             [self.blocks[b].piece(i) for b, some in pieces for i in some], self.scale, place
         )
+
+    def batches(self) -> Sequence[Ranked]:
+        if self.segments <= BATCH_SEGMENTS:
+            return [self]
+        starts = [0]
+        for index, place in enumerate(self.places):
+            if place.first - self.places[starts[-1]].first >= BATCH_SEGMENTS and not any(
+                place.before
+            ):
+                starts.append(index)
+        return [
+            Ranking(self.blocks[a:b], self.scale) for a, b in itertools.pairwise([*starts, None])
+        ]
 
     def pooled(self) -> "Ranking":
         """All segments as one: a second sort, of the rows in their input order."""

@@ -37,7 +37,8 @@ def lay_out(parts: Sequence[Partial], blanks: Sequence[Any] = ()) -> tuple[Parti
     Where two have a cell the earlier is laid. The later values come back too, with their cells.
     """
     origin = filled = parts[0].first
-    laid, again, cells = [], [], []
+    laid, again = [], []
+    cells: list[int] = []
     for first, columns in parts:
         if first > filled:
             laid.append([np.full(first - filled, blank) for blank in blanks])
@@ -47,7 +48,7 @@ def lay_out(parts: Sequence[Partial], blanks: Sequence[Any] = ()) -> tuple[Parti
         again.append([column[:shared] for column in columns])
         laid.append([column[shared:] for column in columns])
         filled = max(filled, stop)
-    return Partial(origin, _concatenate(laid)), np.array(cells, np.intp), _concatenate(again)
+    return Partial(origin, concatenate(laid)), np.array(cells, np.intp), concatenate(again)
 
 
 def merge_cells(
@@ -61,7 +62,7 @@ def merge_cells(
     return merged
 
 
-def _concatenate(runs: Sequence[Columns]) -> Columns:
+def concatenate(runs: Sequence[Columns]) -> Columns:
     rows = sum([len(column) for columns in runs for column in columns[:1]])
     return threads.run(np.concatenate, list(zip(*runs, strict=True)), rows)
 
@@ -91,7 +92,7 @@ class Collect(Reduction):
         return Partial(0, self.function(table))
 
     def merge(self, parts: Sequence[Partial]) -> Partial:
-        return Partial(0, _concatenate([part.columns for part in parts]))
+        return Partial(0, concatenate([part.columns for part in parts]))
 
 
 def merge_each(

@@ -12,7 +12,7 @@ IntArray = NDArray[np.int64]
 
 
 def frozen(array: Array) -> Array:
-    """A read-only view. Numba compiles apart for writable arrays, so users' data goes in as this."""
+    """A read-only view. Users' data goes in as this, or Numba would compile for both kinds."""
     if array.flags.writeable:
         array = array.view()
         array.setflags(write=False)

@@ -11,7 +11,7 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 import polars as pl
 
@@ -33,7 +33,7 @@ def expand(path: str) -> list[Path]:
     """The files that `path` means. Folders leave out what Spark and Hive write beside the data."""
     path = os.path.expanduser(path)
     found = [path] if os.path.exists(path) else sorted(glob.glob(path, recursive=True))
-    files = []
+    files: list[Path] = []
     for match in map(Path, found):
         inside = sorted(file for file in match.rglob("*") if file.is_file())
         shown = (f for f in inside if not any(p[0] in "._" for p in f.relative_to(match).parts))
@@ -69,7 +69,11 @@ class Dataset:
         return self.format in ("text", "workbook")
 
     def read(
-        self, texts: Sequence[str], numbers: Sequence[str], use: Callable[[pl.LazyFrame], T]
+        self,
+        texts: Sequence[str],
+        numbers: Sequence[str],
+        use: Callable[[pl.LazyFrame], T],
+        label: str | None = None,
     ) -> T:
         """`use` the columns; and again, read with more care, if the quick way trips on the file."""
         texts = [name for name in texts if name not in numbers]
@@ -77,7 +81,7 @@ class Dataset:
         with self._explained():
             for care in quick:
                 with contextlib.suppress(delimited.UntidyError, pl.exceptions.ComputeError):
-                    return use(self._scan(texts, numbers, care))
+                    return use(self._scan(texts, numbers, care, label))
             return use(self._scan(texts, numbers, careful))
 
     def has(self, name: str, beside: Sequence[str]) -> bool:
@@ -110,15 +114,18 @@ class Dataset:
                 )
             raise InputError(f"Cannot read {self.name!r}: {reason}") from error
 
-    def _scan(self, texts: Sequence[str], numbers: Sequence[str], care: int) -> pl.LazyFrame:
+    def _scan(
+        self, texts: Sequence[str], numbers: Sequence[str], care: int, label: str | None = None
+    ) -> pl.LazyFrame:
         wanted = [*texts, *numbers]
         if self.typed:
-            scans = [delimited.scan(s, texts, numbers, care) for s in self._plain_text(wanted)]
+            scans = [
+                delimited.scan(s, texts, numbers, label, care) for s in self._plain_text(wanted)
+            ]
             return pl.concat(scans, how="vertical_relaxed")
         if self.format == "json lines":
-            frame = pl.scan_ndjson(
-                self._plain_text(wanted), infer_schema_length=None if care else 100
-            )  # type: ignore[arg-type]
+            sources: Any = self._plain_text(wanted)
+            frame = pl.scan_ndjson(sources, infer_schema_length=None if care else 100)
         elif self.format == "ipc stream":
             frame = pl.concat(map(pl.read_ipc_stream, self.files)).lazy()
         else:
@@ -146,7 +153,8 @@ class Dataset:
     def _plain_text(self, wanted: Sequence[str]) -> list[delimited.Bytes]:
         """Each file as UTF-8 that can be read more than once, through a private copy if need be."""
         if not self._sources:
-            self._sources = [self._as_text(file, wanted) for file in self.files or [None]]
+            files: Sequence[Path | None] = self.files
+            self._sources = [self._as_text(file, wanted) for file in files or [None]]
         return self._sources
 
     def _as_text(self, file: Path | None, wanted: Sequence[str]) -> delimited.Bytes:

@@ -32,6 +32,9 @@ class _Head(NamedTuple):
     names: list[str]
     rows: list[list[str]]
 
+    def cells(self, column: int) -> list[str]:
+        return [row[column] for row in self.rows if len(row) > column]
+
 
 @contextlib.contextmanager
 def _text(source: Bytes, encoding: str) -> Iterator[IO[str]]:
@@ -75,7 +78,9 @@ def _head(source: Bytes, wanted: Sequence[str]) -> _Head:
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
-def scan(source: Bytes, texts: Sequence[str], numbers: Sequence[str], care: int) -> pl.LazyFrame:
+def scan(
+    source: Bytes, texts: Sequence[str], numbers: Sequence[str], label: str | None, care: int
+) -> pl.LazyFrame:
     """The wanted columns under the names given, read with more or less `care`:
 
     0. Only those columns, with numbers as Polars parses them. A row of nulls is an `UntidyError`.
@@ -87,9 +92,10 @@ def scan(source: Bytes, texts: Sequence[str], numbers: Sequence[str], care: int)
     places = {name: header.locate(name, head.names) for name in wanted}
     schema: dict[str, type[pl.DataType]] = {str(i): pl.String for i in range(len(head.names))}
     for name in numbers if care < 2 else ():
-        cells = (row[places[name]] for row in head.rows if len(row) > places[name])
-        whole = all(cell.strip().lstrip("-").isdigit() for cell in cells if cell)
+        whole = all(cell.strip().lstrip("-").isdigit() for cell in head.cells(places[name]) if cell)
         schema[str(places[name])] = pl.Int64 if whole and not care else pl.Float64
+    if not care and label is not None and all(c in ("0", "1") for c in head.cells(places[label])):
+        schema[str(places[label])] = pl.Int8  # far quicker to read and to compare than text
     if not isinstance(source, Path):
         source.seek(0)
     frame = pl.scan_csv(

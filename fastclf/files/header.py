@@ -16,7 +16,7 @@ def matches(header: Iterable[str], wanted: Iterable[str]) -> int:
 
 
 def locate(name: str, header: Sequence[str]) -> int:
-    """The column with exactly this name or, failing that, the one that differs in case or spaces."""
+    """The column with exactly this name, or else the one that differs in case or spaces."""
     found = [i for i, cell in enumerate(header) if cell == name]
     found = found or [i for i, cell in enumerate(header) if fold(cell) == fold(name)]
     if not found:

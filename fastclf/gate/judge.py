@@ -77,15 +77,17 @@ def _judge(evaluation: Evaluation, rule: Rule) -> Outcome:
         chosen = pl.select(pl.any_horizontal(masks) if masks else chosen & False).to_series()
     large = (table["n"] >= rule.min_rows) & (table["positives"] >= rule.min_positives)
     status = pl.when(passed).then(pl.lit("passed")).when(~passed).then(pl.lit("failed"))
-    results = pl.select(
-        segment=pl.struct(table[key] for key in keys if key != model)
-        if set(keys) - {model}
-        else None,
-        model=table[model].cast(pl.String),
-        n=table["n"],
-        value=value,
-        **bounds,
-        status=status.otherwise(pl.lit("undefined")),
-    ).filter(chosen & large)
+    results = (
+        pl.select(
+            segment=pl.struct(table[key] for key in keys if key != model)
+            if set(keys) - {model}
+            else None,
+            model=table[model].cast(pl.String),
+            n=table["n"],
+            value=value,
+        )
+        .with_columns(**bounds, status=status.otherwise(pl.lit("undefined")))
+        .filter(chosen & large)
+    )
     problem = None if results.height else "no segment matches it and is large enough"
     return Outcome(rule, results, int((chosen & ~large).sum()), problem)

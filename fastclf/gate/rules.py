@@ -44,11 +44,8 @@ class Rule:
 
     @property
     def per_segment(self) -> bool:
-        return (
-            self.scope == "segments"
-            or bool(self.where or self.min_rows or self.min_positives)
-            and self.scope != "overall"
-        )
+        implied = bool(self.where or self.min_rows or self.min_positives)
+        return self.scope == "segments" if self.scope else implied
 
     @property
     def demand(self) -> str:

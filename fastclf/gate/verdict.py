@@ -126,7 +126,9 @@ class Verdict:
                 outcome.rule.title,
                 f"{outcome.rule.metric} must be {outcome.rule.demand}",
             )
-            cases = [("any segment", outcome.problem)] if outcome.problem else []
+            cases: list[tuple[str, str | None]] = (
+                [("any segment", outcome.problem)] if outcome.problem else []
+            )
             for row in outcome.results.iter_rows(named=True):
                 subject, found = describe(row)
                 cases.append((subject, None if row["status"] == "passed" else f"{demand}: {found}"))

@@ -42,22 +42,36 @@ class _Source(NamedTuple):
         """Each recipe in each of some resamples of some segments."""
         start, stop = self.bounds[group.start], self.bounds[group.stop]
         ends = (self.bounds[group.start + 1 : group.stop + 1] - start).astype(np.uint32)
-        columns = (column[start:stop] for column in (*self.rows[1:], self.units))
+        rows, units = self.rows.cut(start, stop), self.units[start:stop]
         ends, keys, tags, weights = resample(
-            ends, *columns, np.uint64(seed), draws.start, len(draws), POISSON
+            ends, *rows[1:], units, np.uint64(seed), draws.start, len(draws), POISSON
         )
         ledger = Ledger(ends, class_sums(ends, tags, weights))  # a lone block's codes go unused
         ranking = Ranking(
             [Block(keys, tags, weights, weights[:0], ends, ledger, count_steps(ends, keys))],
             self.scale,
         )
-        return np.array(compute(recipes, ranking)).reshape(len(recipes), len(draws), -1)
+        return compute(recipes, ranking).reshape(len(recipes), len(draws), -1)
 
 
-def _sources(rankings: Sequence[Ranking], clusters: Array | None) -> list[_Source]:
+def _join_negatives(rows: Flat) -> Flat:
+    """Each run of negatives with no positive among them as one row, which is drawn at once."""
+    untied = np.append(rows.keys[:-1] != rows.keys[1:], True)  # a tie's negatives come first
+    lone = untied & (rows.tags & 1 == 0)
+    joined = lone[:-1] & lone[1:] & (rows.segments[:-1] == rows.segments[1:])
+    starts = np.flatnonzero(np.append(True, ~joined))
+    copies = np.add.reduceat(rows.copies if len(rows.copies) else np.ones(len(lone)), starts)
+    return Flat(rows.segments[starts], rows.keys[starts], rows.tags[starts], copies, copies)
+
+
+def _sources(
+    rankings: Sequence[Ranking], clusters: Array | None, order_only: bool
+) -> list[_Source]:
     """A unit is a cluster, or a place in the first model's order, so row order changes no draw."""
     counted, alone = rankings[0].counted, len(rankings) == 1 and clusters is None
     flats = [collapse(r) if alone and counted else flatten(r) for r in rankings]
+    if alone and counted and order_only:
+        flats = [_join_negatives(flats[0])]
     bounds = flats[0].segments.searchsorted(np.arange(rankings[0].segments + 1, dtype=np.uint32))
     by_row = clusters
     if by_row is None:
@@ -93,12 +107,14 @@ def bootstrap(
     resamples: int,
     seed: int,
     clusters: Array | None,
+    order_only: bool,
 ) -> Moments:
     """Resample one model; or, given several, each later one's difference from the first.
 
-    Only running sums are kept, so memory does not grow with `resamples`.
+    `order_only` says that no recipe reads the scores themselves. Only running sums are kept, so
+    memory does not grow with `resamples`.
     """
-    sources = _sources(rankings, clusters)
+    sources = _sources(rankings, clusters, order_only)
     bounds = sources[0].bounds
 
     def run(task: tuple[slice, range]) -> FloatArray:

@@ -3,22 +3,25 @@
 import math
 
 import numpy as np
+from scipy import special
 
 from fastclf.engine.jit import helper, kernel
 from fastclf.engine.types import Array, FloatArray, IntArray
 
 _STEP = np.uint64(0x9E3779B97F4A7C15)
-_TABLE_BITS = 14
-_MANY = 64  # copies past which their total is drawn at once
+_TABLE_BITS = 12
+_TABLED = 32  # the greatest mean that is one lookup
+_MANY = 256  # the mean past which a draw comes from the normal limit
 
 
 def _quantiles() -> Array:
-    """Poisson(1) at evenly spaced probabilities, so that a draw is one lookup."""
-    cumulative = np.cumsum([math.exp(-1) / math.factorial(k) for k in range(12)])
-    return cumulative.searchsorted((np.arange(2**_TABLE_BITS) + 0.5) / 2**_TABLE_BITS)
+    """Row m is Poisson(m) at evenly spaced probabilities."""
+    probabilities = (np.arange(2**_TABLE_BITS) + 0.5) / 2**_TABLE_BITS
+    cumulative = special.pdtr(np.arange(128), np.arange(_TABLED + 1)[:, None])
+    return np.array([row.searchsorted(probabilities) for row in cumulative], np.uint8)
 
 
-POISSON = _quantiles().astype(np.uint8)
+POISSON = _quantiles()
 
 
 @helper
@@ -31,12 +34,17 @@ def _random(stream: np.uint64, counter: int) -> np.uint64:
 
 
 @helper
+def _look_up(bits: np.uint64, mean: float, table: Array) -> float:
+    return table[np.uint64(mean), bits >> np.uint64(64 - _TABLE_BITS)]
+
+
+@helper
 def _poisson(bits: np.uint64, mean: float, table: Array) -> float:
-    """For a whole `mean`: a sum of Poisson(1) draws, or its skew-corrected normal limit."""
+    """For a whole `mean`: a sum of tabled draws, or the skew-corrected normal limit."""
     if mean <= _MANY:
         total = 0.0
-        for copy in range(int(mean)):
-            total += table[_random(bits, copy) >> np.uint64(64 - _TABLE_BITS)]
+        for done in range(0, int(mean), _TABLED):
+            total += _look_up(_random(bits, done), min(mean - done, _TABLED), table)
         return total
     u, v = (_random(bits, 0) + 1.0) / 2.0**64, _random(bits, 1) / 2.0**64
     z = math.sqrt(-2 * math.log(u)) * math.cos(2 * math.pi * v)
@@ -56,7 +64,7 @@ def resample(
     count: int,
     table: Array,
 ) -> tuple[Array, IntArray, Array, FloatArray]:
-    """`count` resamples of some sorted segments, end to end, without the rows that were not drawn."""
+    """`count` resamples of some sorted segments, end to end, less the rows not drawn."""
     room = count * len(keys)
     out_keys, out_tags = np.empty(room, np.int64), np.empty(room, np.uint32)
     out_weights, out_ends = np.empty(room), np.empty(count * len(ends), np.uint32)
@@ -66,10 +74,10 @@ def resample(
         stream = _random(_random(seed, 0), first + r)
         for i in range(len(keys)):
             bits = _random(stream, units[i])
-            if len(copies) and copies[i] != 1:
-                drawn[i] = _poisson(bits, copies[i], table)
-            else:
-                drawn[i] = table[bits >> np.uint64(64 - _TABLE_BITS)]
+            mean = copies[i] if len(copies) else 1.0
+            drawn[i] = (
+                _look_up(bits, mean, table) if mean <= _TABLED else _poisson(bits, mean, table)
+            )
         for i in range(len(weights)):
             drawn[i] *= weights[i]
         start = np.uint32(0)

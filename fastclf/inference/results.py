@@ -8,7 +8,7 @@ from fastclf.engine.types import Array, FloatArray
 from fastclf.inference import bounds
 from fastclf.inference.influence import Noise
 from fastclf.inference.study import Fit, Study
-from fastclf.measures.lines import Labels, Lines
+from fastclf.measures.lines import Cell, Labels, Lines
 from fastclf.measures.points import Point
 
 BIAS_FACTOR = 2.0
@@ -57,7 +57,7 @@ def _interval(study: Study, fit: Fit, noise: Noise, method: str) -> Lines:
             lower = np.where(blind, np.minimum(least, plain[0]), lower)
             upper = np.where(blind, np.maximum(most, plain[1]), upper)
             label = Labels((label, "wilson"), blind & study.enough)
-    columns = {"metric": fit.measure.name, "estimate": estimate}
+    columns: dict[str, Cell] = {"metric": fit.measure.name, "estimate": estimate}
     spread = _spread(study, estimate, noise, lower.clip(low, high), upper.clip(low, high))
     return Lines(columns | spread | _method(label, noise))
 
@@ -94,7 +94,7 @@ def _comparison(study: Study, fit: Fit, baseline: Fit, noise: Noise, method: str
     lower, upper = np.clip([lower, upper], low - high, high - low)
     spread = _spread(study, difference, noise, lower, upper)
     p = np.where(np.isnan(spread["lower"]), np.nan, bounds.p_value(statistic, freedom))
-    columns = {"metric": fit.measure.name, "difference": difference}
+    columns: dict[str, Cell] = {"metric": fit.measure.name, "difference": difference}
     return Lines(columns | spread | {"p_value": p, "p_adjusted": p} | _method(label, noise))
 
 

@@ -105,7 +105,8 @@ class Study:
         cells = rows.segments.astype(np.int64) << 1 | ~rows.tags & 1
         pairs = np.sort(cells << 32 | self.clusters[rows.tags >> 1])
         distinct = pairs[np.diff(pairs, prepend=-1) != 0]
-        return np.bincount(distinct >> 32, minlength=2 * ranking.segments).reshape(-1, 2).T * 1.0
+        counts = np.bincount(distinct >> 32, minlength=2 * ranking.segments)
+        return counts.reshape(-1, 2).T.astype(np.float64)
 
     @cached_property
     def enough(self) -> Array:
@@ -116,8 +117,15 @@ class Study:
 
     def noises(self) -> list[list[Noise]]:
         """By model (less the baseline, if there is one), then by measure."""
-        resampled = [i for i, method in enumerate(self.methods) if method == "bootstrap"]
-        found = dict(zip(resampled, self._resample(resampled), strict=True))
+        found: dict[int, list[Noise]] = {}
+        for order_only in (True, False):
+            measures = enumerate(zip(self.fits[0], self.methods, strict=True))
+            group = [
+                i
+                for i, (fit, how) in measures
+                if how == "bootstrap" and fit.measure.order_only == order_only
+            ]
+            found.update(zip(group, self._resample(group, order_only), strict=True))
         by_measure = [found.get(i) or self._closed_form(i) for i in range(len(self.methods))]
         return [list(noises) for noises in zip(*by_measure, strict=True)]
 
@@ -131,7 +139,7 @@ class Study:
             for fit in fits
         ]
 
-    def _resample(self, indices: list[int]) -> list[list[Noise]]:
+    def _resample(self, indices: list[int], order_only: bool) -> list[list[Noise]]:
         if not indices:
             return []
         rankings = [ranked for ranked in self.models if isinstance(ranked, Ranking)]
@@ -139,7 +147,9 @@ class Study:
         estimates = estimates[1:] - estimates[0] if len(rankings) > 1 else estimates
         recipes = [self.fits[0][i].measure.recipe for i in indices]
         resamples, seed = self.options.resamples, self.options.seed
-        defined, bias, std = bootstrap(recipes, rankings, estimates, resamples, seed, self.clusters)
+        defined, bias, std = bootstrap(
+            recipes, rankings, estimates, resamples, seed, self.clusters, order_only
+        )
         # A metric that most resamples lack is too fragile for the rest to speak for it.
         std[2 * defined <= resamples] = np.nan
         freedom = 1 / (1 / (self.sizes.min(axis=0) - 1) + 1 / (defined - 1))

@@ -19,7 +19,7 @@ from fastclf.inputs.request import Request, check_columns
 
 @dataclass(frozen=True)
 class Clusters:
-    """`fetch(name)` gives a table with that column. If it reads the data again, `rankings` is set."""
+    """`fetch(name)` gives a table with that column. `rankings` are given if it rereads."""
 
     fetch: Callable[[str], Any] | None
     request: Request

@@ -46,7 +46,7 @@ def as_column(values: Any, name: str) -> Column:
 def as_series(values: Any, name: str) -> pl.Series:
     if hasattr(values, "iloc"):
         try:
-            return pl.from_pandas(values.rename(name))
+            return pl.Series(name, pl.from_pandas(values.rename(name)))
         except ValueError as error:  # PyArrow's complaint about a column of mixed objects
             raise InputTypeError(f"{name!r} must hold values of one type: {error}") from error
     return pl.Series(name, values if isinstance(values, pl.Series) else as_column(values, name))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastclf.engine import threads
-from fastclf.engine.jit import helper, kernel, prefetch
+from fastclf.engine.jit import helper, int64, kernel, prefetch
 from fastclf.engine.types import Array, IntArray, frozen
 
 _AHEAD = 16  # rows between asking for a slot and reading it
@@ -43,7 +43,7 @@ def _fill(
         at = _find(slots, bits, values[i])
         if not slots[at + np.uint64(1)]:
             if count == len(firsts):
-                return np.int64(i), count
+                return int64(i), count
             firsts[count] = i
             count += 1
             slots[at], slots[at + np.uint64(1)] = values[i], count
@@ -54,7 +54,7 @@ def _fill(
 @kernel
 def _number(values: IntArray, codes: Array) -> IntArray:
     """Write each row's number, in order of first appearance. Returns those first rows."""
-    bits, done, count = np.int64(8), np.int64(0), np.int64(0)
+    bits, done, count = int64(8), int64(0), int64(0)
     firsts = np.empty(0, np.int64)
     while done < len(values):
         bits += 2

@@ -1,7 +1,7 @@
 """One batch of columns in; samples for the engine out, with findings that add up over batches."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -81,12 +81,12 @@ class Batch(NamedTuple):
     """
 
     findings: Findings
-    samples: list[Sample] = []
+    samples: Sequence[Sample] = ()
     keys: pl.DataFrame = pl.DataFrame()
     origin: Array | None = None
 
 
-def intake(data: Mapping[str, Any] | Any, request: Request) -> Batch:
+def intake(data: Any, request: Request) -> Batch:
     """Validate and convert the columns that `request` names. `data[name]` gives each."""
     wanted = dict.fromkeys(
         ([request.label] if request.label is not None else []) + [*request.numbers]

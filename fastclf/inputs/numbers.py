@@ -25,7 +25,8 @@ def as_array(values: Any) -> Array:
         values = values.detach()
         values = values.float() if "bfloat" in str(values.dtype) else values
     if np.ma.is_masked(values):
-        return np.where(values.mask, np.nan if values.dtype.kind == "f" else None, values.data)  # type: ignore[arg-type]
+        blank: Any = np.nan if values.dtype.kind == "f" else None
+        return np.where(values.mask, blank, values.data)
     return np.asarray(values)
 
 
@@ -42,7 +43,7 @@ def score_hint(values: Array) -> str:
 
 
 def native(values: Array, name: str) -> Array:
-    """Numbers as kernels can read them: contiguous, in this machine's byte order, 64 bits at most."""
+    """Numbers as kernels can read them: contiguous, in native byte order, 64 bits at most."""
     dtype = values.dtype
     if dtype.kind not in "biuf":
         example = f", such as {values.item(0)!r}" if values.size else ""
@@ -62,7 +63,7 @@ def check_lengths(columns: Mapping[str, Sized]) -> int:
     if len(lengths) > 1:
         raise InputError(
             "Found input variables with inconsistent numbers of samples: "
-            f"{list(map(len, columns.values()))} in {listing(columns)}. Pass arrays of equal length."
+            f"{list(map(len, columns.values()))} in {listing(columns)}. Make the lengths equal."
         )
     return lengths.pop()
 
@@ -79,7 +80,7 @@ def count_outliers(values: Array, low: float, high: float) -> tuple[int, int, in
 
 
 def outliers(values: Array, low: float, high: float) -> tuple[int, int, int]:
-    """In one pass: how many values are NaN, how many are outside `low..high`, and the first such."""
+    """How many values are NaN, how many are outside `low..high`, and the first such."""
     values = frozen(values.astype(np.float32) if values.dtype.char == "e" else values)
     stripes = threads.stripes(len(values))
     if len(stripes) == 1:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastclf.engine.jit import helper, kernel
+from fastclf.engine.jit import helper, int64, kernel
 from fastclf.engine.ranking import Ranked
 from fastclf.engine.reduction import Columns, Partial, Reduction, lay_out
 from fastclf.engine.table import Confusion, Table
@@ -58,7 +58,8 @@ def apply(formula: Formula, c: Confusion) -> FloatArray:
         values = np.asarray(formula(c), np.float64)
     if values.shape != c.tp.shape:
         raise InputError(f"{formula!r} must return one value for each confusion matrix.")
-    return np.where(np.isinf(values), np.nan, values)
+    infinite = np.isinf(values)
+    return np.where(infinite, np.nan, values) if infinite.any() else values
 
 
 @helper
@@ -77,7 +78,7 @@ def _strictest_best(
         for i in range(start, ends[s]):
             value = sign * values[i]
             if top < value < np.inf and _beats(value, top, floors[s], tolerance):
-                top, index = value, np.int64(i)
+                top, index = value, int64(i)
         best[s], at[s], start = top, index, ends[s]
     return best, at
 

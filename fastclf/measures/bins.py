@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastclf.engine.block import Pair
-from fastclf.engine.jit import helper, kernel
+from fastclf.engine.jit import helper, int64, kernel
 from fastclf.engine.keys import BEST_KEY, WORST_KEY
 from fastclf.engine.reduction import Columns, Partial, Reduction, merge_cells
 from fastclf.engine.table import Table
@@ -146,7 +146,7 @@ def _fill_by_weight(
 ) -> None:
     steps, count, i = (keys, pos, neg, scores), len(edges) + 1, 0
     for s in range(len(ends)):
-        total, stop = totals[0, s] + totals[1, s], np.int64(ends[s])
+        total, stop = totals[0, s] + totals[1, s], int64(ends[s])
         seen = before[0] + before[1] if s == 0 else 0.0  # the weight before step i
         dealt = 0.0  # the share of step i that earlier bins took
         for b in range(skipped if s == 0 else 0, count):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ class Curve:
         opening = slice(int(any(table.before)), None)  # the pieces that start their segment
         if self.origin and len(starts := (ends - lengths(ends))[opening]):
             numbers = np.arange(table.first, table.first + len(ends))[opening]
-            nobody = numbers, 0, 0, 0, *table.totals[:, opening]
+            nobody: tuple[Any, ...] = numbers, 0, 0, 0, *table.totals[:, opening]
             columns = [np.insert(c, starts, v) for c, v in zip(columns, nobody, strict=True)]
             real = np.insert(real, starts, False)
         segments, keys, *counts = columns

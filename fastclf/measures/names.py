@@ -59,7 +59,7 @@ def bind(name: str, metric: Metric) -> Measure:
     head, at, argument = (part.strip() for part in name.partition("@"))
     if metric.family != "confusion":
         recipe = metric.define(**_arguments(name, metric, argument if at else None))
-        return Measure(name, metric, recipe, metric.range)
+        return Measure(name, metric, recipe, metric.range, metric.family == "ranking")
     if not at:
         raise InputError(
             f"{head!r} needs an operating point, such as '{head}@0.5' or '{head}@top=0.1'."
@@ -70,7 +70,7 @@ def bind(name: str, metric: Metric) -> Measure:
     if metric.name == "lift" and isinstance(point, Top) and point.is_share:
         high = 1 / point.amount
     recipe = Recipe(point, partial(_at_point, metric.define, point), influence)
-    return Measure(name, metric, recipe, (low, high))
+    return Measure(name, metric, recipe, (low, high), influence is None)
 
 
 def _arguments(name: str, metric: Metric, argument: str | None) -> dict[str, float]:

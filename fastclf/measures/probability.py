@@ -87,7 +87,7 @@ def ece(bins: float = 10) -> Recipe:
     binning = ByWeight.equal(int(bins), scores=True)
 
     def finish(columns: Columns, _: Ranked) -> FloatArray:
-        pos, neg, score_sum, _, _ = binning.bins(columns)
+        pos, neg, score_sum = binning.bins(columns)[:3]
         return divide(np.abs(score_sum - pos).sum(axis=1), (pos + neg).sum(axis=1))
 
     return Recipe(binning, finish)

@@ -1,5 +1,6 @@
 """Metrics of the whole ordering. Each kernel walks a block's steps, one piece after another."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -14,9 +15,9 @@ from fastclf.errors import InputError
 from fastclf.measures.registry import Influence, Recipe, divide, ratio, register
 
 
-def _walk(table: Table, loop: object, *arguments: float) -> FloatArray:
+def _walk(table: Table, loop: Callable[..., FloatArray], *arguments: float) -> FloatArray:
     ends, _, pos, neg = table.steps
-    return loop(ends, pos, neg, table.before, table.totals, *arguments)  # type: ignore[operator]
+    return loop(ends, pos, neg, table.before, table.totals, *arguments)
 
 
 @helper

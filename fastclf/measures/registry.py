@@ -64,6 +64,7 @@ class Measure(NamedTuple):
     metric: Metric
     recipe: Recipe
     range: tuple[float, float]
+    order_only: bool  # whether any rising map of the scores would leave it unchanged
 
 
 METRICS: dict[str, Metric] = {}
@@ -125,10 +126,16 @@ def reduce_each(reductions: Sequence[Reduction], ranked: Ranked) -> list[Columns
     return [found[reduction].columns for reduction in reductions]
 
 
-def compute(recipes: Sequence[Recipe], ranked: Ranked) -> list[FloatArray]:
+def compute(recipes: Sequence[Recipe], ranked: Ranked) -> FloatArray:
     """Each recipe's value in each segment, NaN where undefined."""
-    found = reduce_each([recipe.reduction for recipe in recipes], ranked)
-    return [recipe.finish(columns, ranked) for recipe, columns in zip(recipes, found, strict=True)]
+    values = np.empty((len(recipes), ranked.segments))
+    start = 0
+    for batch in ranked.batches():
+        found = reduce_each([recipe.reduction for recipe in recipes], batch)
+        for row, recipe, columns in zip(values, recipes, found, strict=True):
+            row[start : start + batch.segments] = recipe.finish(columns, batch)
+        start += batch.segments
+    return values
 
 
 @kernel

@@ -41,7 +41,8 @@ def lift(ranked: Ranked, binning: ByWeight, whole: bool) -> Lines:
     rows = slice(None) if filled.all() else filled.ravel()
     (tp, fn), (fp, tn) = _running(pos), _running(neg)
     so_far = Confusion(*(cells.ravel()[rows] for cells in (tp, fp, fn, tn)))
-    pos, neg, best, worst = (cells.ravel()[rows] for cells in (pos, neg, best, worst))
+    pos, neg = pos.ravel()[rows], neg.ravel()[rows]
+    best, worst = best.ravel()[rows], worst.ravel()[rows]
     alone = Confusion(pos, neg, (so_far.tp - pos) + so_far.fn, (so_far.fp - neg) + so_far.tn)
     low, high = (worst, best) if ranked.scale.higher_is_positive else (best, worst)
     columns: dict[str, Array | Scores] = {

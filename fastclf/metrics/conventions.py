@@ -14,7 +14,7 @@ from fastclf.inputs.faults import Fault
 
 
 class UndefinedMetricWarning(UserWarning):
-    """Where scikit-learn is loaded, what is issued is also an instance of its class of this name."""
+    """Where scikit-learn is loaded, warnings are instances of its class of this name too."""
 
 
 @functools.cache
@@ -53,7 +53,7 @@ def as_scores(values: Any, name: str, probabilities: bool = False) -> Array:
             bad, cause = flat > 1, "contains values greater than 1"
         if not bad.any():
             bad, cause = flat < 0, "contains values less than 0"
-        rows = bad.reshape(len(scores), -1).any(axis=1)
+        rows = np.asarray(bad.reshape(len(scores), -1).any(axis=1))
         fault = Fault.where(rows, flat, name, cause, "Fix or remove those rows.")
         raise fault._replace(example=flat.item(bad.argmax())).error()
     return scores

@@ -49,7 +49,7 @@ def accuracy_score(
     pairs = Pairs.of(y_true, y_pred, sample_weight)
     if pairs.kind == "multilabel-indicator":
         exact = numbers.row_sums(pairs.true.codes ^ pairs.predicted.codes) == 0
-        weights = pairs.weights if len(pairs.weights) else np.ones(len(exact))
+        weights = pairs.row_weights
         right, total = (weights * exact).sum(), weights.sum()
     else:
         c = pairs.by_class(pairs.classes)

@@ -58,24 +58,19 @@ class Pairs(NamedTuple):
             raise InputError("multilabel-indicator is not supported here. Pass one label a row.")
         return self
 
-    def matrix(self, labels: list[Any]) -> FloatArray:
+    def matrix(self, labels: list[Any]) -> Array:
         """True by predicted, with a last row and column for whatever is not in `labels`."""
         size = len(labels) + 1
         rows, columns = self.true.lookup(labels), self.predicted.lookup(labels)
-        true, predicted = self.true.codes, self.predicted.codes
+        true, predicted = frozen(self.true.codes), frozen(self.predicted.codes)
+        weights: Array
         if len(rows) * len(columns) > _FEW_CLASSES**2:
-            cells, weights = rows[true] * size + columns[predicted], self._weights_or_none
+            cells, weights = rows[true] * size + columns[predicted], self.row_weights
         else:
             cells = (rows[:, None] * size + columns).ravel()
-            counts = _cross(
-                frozen(true), frozen(predicted), frozen(self.weights), len(rows), len(columns)
-            )
+            counts = _cross(true, predicted, frozen(self.weights), len(rows), len(columns))
             weights = counts.sum(axis=0).ravel()
-        return (
-            np.bincount(cells, weights, size * size)
-            .reshape(size, size)
-            .astype(np.float64, copy=False)
-        )
+        return np.bincount(cells, weights, size * size).reshape(size, size)
 
     def by_class(self, labels: list[Any]) -> Confusion:
         """Each label against the rest."""
@@ -88,9 +83,10 @@ class Pairs(NamedTuple):
             matrix.flat[:: size + 1] = 0
             fp, fn = matrix.sum(axis=0), matrix.sum(axis=1)
         else:
-            true, predicted = (side.lookup(distinct)[side.codes] for side in self[:2])  # type: ignore[attr-defined]
-            hit = (true == predicted) * (self.weights if len(self.weights) else 1.0)
-            miss = (self.weights if len(self.weights) else 1.0) - hit
+            true = self.true.lookup(distinct)[self.true.codes]
+            predicted = self.predicted.lookup(distinct)[self.predicted.codes]
+            hit = (true == predicted) * self.row_weights
+            miss = self.row_weights - hit
             tp, fp, fn = map(np.bincount, (true, predicted, true), (hit, miss, miss), [size] * 3)
         tn = np.maximum((tp + fn).sum() - tp - fp - fn, 0)
         order: slice | IntArray = slice(-1)
@@ -116,8 +112,8 @@ class Pairs(NamedTuple):
         return Confusion(cells[3], cells[1], cells[2], cells[0])
 
     @property
-    def _weights_or_none(self) -> FloatArray | None:
-        return self.weights if len(self.weights) else None
+    def row_weights(self) -> FloatArray:
+        return self.weights if len(self.weights) else np.ones(len(self.true.codes))
 
 
 @kernel

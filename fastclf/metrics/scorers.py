@@ -8,7 +8,6 @@ import numpy as np
 from fastclf.errors import InputError
 from fastclf.measures import Metric, compute, resolve
 from fastclf.measures.names import bind
-from fastclf.measures.points import Threshold
 from fastclf.metrics.conventions import as_scores, warn_undefined
 from fastclf.metrics.sorting import sort
 from fastclf.metrics.targets import Target, as_target, check_pos_label
@@ -75,7 +74,7 @@ class Scorer:
         methods = ["decision_function", "predict_proba"]
         if self.metric.family == "probability":
             methods = ["predict_proba"]
-        elif isinstance(bind(self.name, self.metric).recipe.reduction, Threshold):
+        elif not bind(self.name, self.metric).order_only:
             methods.reverse()
         for method in methods:
             if hasattr(estimator, method):

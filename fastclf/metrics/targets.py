@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastclf.engine import threads
-from fastclf.engine.jit import kernel
+from fastclf.engine.jit import int64, kernel
 from fastclf.engine.types import Array, IntArray, frozen
 from fastclf.errors import InputError, InputTypeError, listing
 from fastclf.inputs import numbers
@@ -78,9 +78,9 @@ def as_target(values: Any, name: str) -> Target:
 @kernel
 def low_bytes(values: Array, codes: Array) -> tuple[int, int, bool]:
     """Each value's last byte; the least and greatest value; and whether all are whole."""
-    low, high, whole = np.int64(2**63 - 1), np.int64(-(2**63)), True
+    low, high, whole = int64(2**63 - 1), int64(-(2**63)), True
     for i in range(len(values)):
-        number = np.int64(values[i] if -9e18 < values[i] < 9e18 else 0)
+        number = int64(values[i] if -9e18 < values[i] < 9e18 else 0)
         codes[i] = number
         low, high, whole = min(low, number), max(high, number), whole & (number == values[i])
     return low, high, whole

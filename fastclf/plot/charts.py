@@ -66,7 +66,10 @@ class Plot:
         rates = dict(zip(fields, ("selection_rate", "recall"), strict=True))
         data = panels.table(lambda ev: ev._named_curve(panels.points(), origin=True, **rates))
         xy = _shares(*fields, "share of rows selected", "share of positives captured")
-        corners = {"random": [(0, 0), (1, 1)], "perfect": [(0, 0), ("rate", 1), (1, 1)]}
+        corners: dict[str, Any] = {
+            "random": [(0, 0), (1, 1)],
+            "perfect": [(0, 0), ("rate", 1), (1, 1)],
+        }
         guides = [_guide(panels.rates(), name, *fields, at) for name, at in corners.items()]
         guide = pl.concat(guides, how="vertical_relaxed")
         return panels.draw("Cumulative gains", data, _curve(panels, data, xy, *fields), guide, xy)
@@ -145,7 +148,7 @@ class Plot:
         )
         cell, classes = pl.col("variable"), ["positive", "negative"]
         data = data.with_columns(
-            actual=cell.replace_strict(dict(tp=0, fn=0, fp=1, tn=1)).replace_strict(
+            actual=cell.replace_strict({"tp": 0, "fn": 0, "fp": 1, "tn": 1}).replace_strict(
                 [0, 1], classes
             ),
             predicted=cell.str.ends_with("p").replace_strict([True, False], classes),
@@ -177,7 +180,7 @@ class Plot:
         """Confusion metrics against the threshold."""
         panels, shown = self._panels(max_segments), names(metrics, "metrics")
         fields = {f"m{i}": name for i, name in enumerate(shown)}
-        data = panels.table(lambda ev: ev._named_curve(panels.points(len(shown)), **fields))
+        data = panels.table(lambda ev: ev._named_curve(panels.points(len(shown)), False, **fields))
         data = data.unpivot(
             list(fields), index=["segment", "order", "model", "at"], variable_name="metric"
         )

@@ -11,6 +11,7 @@ import polars as pl
 from fastclf import text
 from fastclf.errors import InputError
 from fastclf.evaluation import Evaluation
+from fastclf.layout import Layout
 
 ROWS = 4800  # a chart's data stays under Altair's limit of 5,000 rows
 MOST_POINTS = 250
@@ -24,10 +25,18 @@ class Panels:
     Vega-Lite reads meaning into field names, so no user's column name is ever used as one.
     """
 
+    evaluation: Evaluation
+    layout: Layout
+    keys: list[str]
+    legend: str
+    tooltips: bool
+
     def __init__(self, evaluation: Evaluation, most: int, tooltips: bool) -> None:
         if not isinstance(most, Integral) or most < 1:
             raise InputError(f"max_segments must be a whole number of 1 or more, not {most!r}.")
-        layout, self.notes, self.tooltips = evaluation._layout, [], tooltips
+        layout: Layout = evaluation._layout
+        self.notes: list[str] = []
+        self.tooltips = tooltips
         request = layout.request
         self.keys = [key for key in request.by if key != request.model_column]
         if layout.keys.height > most:

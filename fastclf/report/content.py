@@ -1,4 +1,4 @@
-"""The numbers and charts in a report. Each section is left out, with the reason, if it cannot be."""
+"""The numbers and charts in a report. What cannot be shown is replaced by the reason."""
 
 from collections.abc import Sequence
 from functools import cached_property

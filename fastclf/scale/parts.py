@@ -21,7 +21,7 @@ Summary = tuple[Ledger, int] | None  # of a part: its ledger and its rows
 
 
 def summary(part: Part | None) -> Summary:
-    return part and (part.ledger, sum(len(block.keys) for block in part.blocks))
+    return None if part is None else (part.ledger, sum(len(block.keys) for block in part.blocks))
 
 
 class Stored(NamedTuple):

@@ -155,7 +155,7 @@ class Plan:
             bounds = [0, *(_find(flat, *cut) for cut in cuts.T.tolist()), len(flat.keys)]
             for (start, stop), number in zip(itertools.pairwise(bounds), part, strict=False):
                 if start < stop:
-                    yield number, Flat(*(column[start:stop] for column in flat))
+                    yield number, flat.cut(start, stop)
 
 
 def _find(flat: Flat, segment: int, key: int) -> int:

@@ -119,7 +119,7 @@ def test_globs_and_hive_folders(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-16", "euc-kr"])
 def test_another_encoding_is_an_option_that_the_error_names(tmp_path, encoding):
     (path := tmp_path / "data.csv").write_text(text(), encoding)
-    with pytest.raises(fc.InputError, match="not UTF-8 text. Name its encoding"):
+    with pytest.raises(fc.InputError, match=r"not UTF-8 text. Name its encoding"):
         check(path)
     check(path, encoding=encoding)
     with pytest.raises(fc.InputError, match="unknown encoding"):

@@ -194,7 +194,7 @@ def test_counts_give_the_intervals_of_their_rows(decimals):
         fractional.intervals()
 
 
-@pytest.mark.parametrize("mean", [1, 5, 64, 65, 10_000])
+@pytest.mark.parametrize("mean", [1, 5, 32, 33, 256, 257, 10_000])
 def test_draws_are_poisson(mean):
     size = 200_000
     units = np.arange(size, dtype=np.uint32)
@@ -213,7 +213,7 @@ def test_draws_are_poisson(mean):
 
 @pytest.mark.parametrize("form", ["frame", "lazy", "file", "arrays"])
 def test_clusters_are_resampled_whole(form, tmp_path):
-    """Five copies of each row say no more than the row does, and a dropped row shifts no cluster."""
+    """Five copies of each row say no more than one does, and a dropped row shifts no cluster."""
     once = synthetic(300).with_columns(user=pl.format("u{}", pl.int_range(300)), w=1.0)
     data = pl.concat([once[:1].with_columns(w=0.0, user=pl.lit(None, str)), *[once] * 5])
     data.write_csv(tmp_path / "data.csv")

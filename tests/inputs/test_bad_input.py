@@ -154,7 +154,7 @@ def test_a_dropped_row_goes_for_every_model_with_a_warning_at_the_callers_line()
 def test_faults_are_counted_over_all_threads():
     scores = np.random.default_rng(0).random(300_000)
     scores[[200_000, 299_999]] = 1.5
-    with pytest.raises(fc.InputError, match="in 2 rows. The first is row 200000"):
+    with pytest.raises(fc.InputError, match=r"in 2 rows. The first is row 200000"):
         fc.evaluate_arrays(scores > 0.5, scores).metrics("brier")
 
 

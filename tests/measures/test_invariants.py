@@ -5,11 +5,11 @@ import polars as pl
 import pytest
 
 import fastclf as fc
-from fastclf.measures.names import lookup
+from fastclf.measures.names import lookup, resolve
 from tests.support import EVERY_METRIC, assert_same, engine, synthetic
 
 SCALE_FREE = [name for name in EVERY_METRIC if "@k=" not in name]
-ORDER_ONLY = [n for n in EVERY_METRIC if lookup(n).family != "probability" and "@0.5" not in n]
+ORDER_ONLY = [name for name in EVERY_METRIC if resolve(name).order_only]
 
 
 @pytest.fixture(params=[None, 1], ids=["distinct", "tied"])

@@ -14,7 +14,6 @@ import sys
 
 import pytest
 import sklearn.metrics
-from sklearn.metrics import _classification, _ranking
 
 import fastclf.metrics
 
@@ -26,9 +25,8 @@ class Swap:
     def __init__(self):
         self.called, self.outcomes = False, collections.defaultdict(list)
         for name in fastclf.metrics.__all__:
-            if hasattr(_classification, name) or hasattr(_ranking, name):
-                if not name.endswith("Warning"):
-                    setattr(sklearn.metrics, name, self.watched(getattr(fastclf.metrics, name)))
+            if hasattr(sklearn.metrics, name):
+                setattr(sklearn.metrics, name, self.watched(getattr(fastclf.metrics, name)))
 
     def watched(self, function):
         @functools.wraps(function)

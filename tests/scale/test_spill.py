@@ -88,7 +88,7 @@ def test_limits_of_a_container_and_of_the_process(tmp_path):
 def test_faults_are_judged_over_all_batches():
     row = pl.int_range(pl.len())
     holes = synthetic(2000).with_columns(pl.when(row % 700 != 650).then("a"))
-    with pytest.raises(fc.InputError, match="in 2 rows. The first is row 650"):
+    with pytest.raises(fc.InputError, match=r"in 2 rows. The first is row 650"):
         spilled(holes)
     with pytest.warns(UserWarning, match="Dropped 2 of 2,000") as caught:
         spilled(holes, missing="drop")
@@ -108,11 +108,11 @@ def test_what_needs_all_rows_is_refused_with_the_reason(monkeypatch):
     with pytest.raises(fc.InputError, match="pairing models needs all rows in memory"):
         ev.compare("roc_auc", baseline="a")
     for names, options in ((["roc_auc", "ks"], {}), (["roc_auc"], {"cluster": "k"})):
-        with pytest.raises(fc.InputError, match="bootstrap for '.*' needs all rows in memory"):
+        with pytest.raises(fc.InputError, match=r"bootstrap for '.*' needs all rows in memory"):
             ev.intervals(*names, **options)
     monkeypatch.undo()
     monkeypatch.setattr(memory, "_ALWAYS_FITS", 0)
-    with pytest.raises(fc.InputError, match="4,000 rows.*max_points"):
+    with pytest.raises(fc.InputError, match=r"4,000 rows.*max_points"):
         ev.confusion()
 
 
@@ -146,7 +146,7 @@ def test_scratch_is_private_and_goes_away(tmp_path, monkeypatch, trouble):
 def test_a_full_disk(monkeypatch):
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: open("/dev/full", "r+b"))  # noqa: SIM115
     with pytest.raises(
-        OSError, match="No space left on device. Free some disk space, or set TMPDIR"
+        OSError, match=r"No space left on device. Free some disk space, or set TMPDIR"
     ):
         spilled(synthetic(2000))
 
