@@ -1,0 +1,129 @@
+"""Beyond memory: AUC and deciles of Parquet under a 1 GB limit, beside DuckDB and on Dask.
+
+    python -m benchmarks.scale FOLDER [MILLIONS ...]
+
+The data is written to FOLDER once, at 8 bytes a row. Each contestant runs in a process of its own.
+"""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.memory import status
+
+SHARD = 4_000_000
+
+# Scores are distinct, so ranks need no care for ties: this is the cheapest exact query.
+QUERY = """
+with ranked as (
+    select y::int as y, row_number() over (order by s desc) as place from read_parquet($files)
+),
+deciles as (
+    select (place - 1) * 10 // $rows as bin, sum(y) as positives, sum(y * place::double) as places
+    from ranked group by bin
+)
+select positives, places from deciles order by bin
+"""
+
+
+def shards(folder, millions):
+    import polars as pl
+
+    from benchmarks import workloads
+
+    paths = [Path(folder, f"{i:03}.parquet") for i in range(millions * 1_000_000 // SHARD)]
+    for seed, path in enumerate(paths):
+        if not path.exists():
+            y, s, _ = workloads.arrays(SHARD, seed=seed)
+            pl.DataFrame({"y": y, "s": s}).write_parquet(path)
+    view = Path(folder, f"{millions}M")
+    view.mkdir(exist_ok=True)
+    for path in paths:
+        if not (view / path.name).exists():
+            (view / path.name).hardlink_to(path)
+    return view
+
+
+def answers(ev):
+    return [ev.metrics("roc_auc")["roc_auc"].item(), *ev.lift()["positives"]]
+
+
+def local(folder, rows):
+    import fastclf as fc
+
+    yield
+    yield answers(fc.evaluate(folder, label="y", score="s", memory_limit="1GB"))
+
+
+def dask(folder, rows):
+    import dask.dataframe as dd
+    from distributed import Client
+
+    import fastclf as fc
+
+    with Client(
+        n_workers=2,
+        threads_per_worker=1,
+        memory_limit="4GB",
+        host="127.0.0.1",
+        dashboard_address=None,
+    ):
+        answers(
+            fc.evaluate(dd.read_parquet(sorted(Path(folder).iterdir())[:2]), label="y", score="s")
+        )
+        yield
+        yield answers(fc.evaluate(dd.read_parquet(folder), label="y", score="s"))
+
+
+def duckdb(folder, rows):
+    import duckdb
+
+    settings = {
+        "memory_limit": "1GB",
+        "temp_directory": f"{folder}.tmp",
+        "preserve_insertion_order": False,
+    }
+    connection = duckdb.connect(config=settings)
+    connection.execute("set enable_progress_bar = false")
+    yield
+    found = connection.execute(QUERY, {"files": f"{folder}/*.parquet", "rows": rows}).fetchall()
+    positives, places = map(sum, zip(*found, strict=True))
+    wrong = places - positives * (positives + 1) / 2
+    yield [1 - wrong / (positives * (rows - positives)), *(row[0] for row in found)]
+
+
+def measure(name, folder, rows):
+    """Runs in the child. A contestant yields once when it is set up, and then its answers."""
+    steps = globals()[name](folder, int(rows))
+    next(steps)
+    start = time.perf_counter()
+    found = next(steps)
+    print(json.dumps([found, time.perf_counter() - start, status("VmHWM")]))
+    steps.close()
+
+
+def main(folder, *sizes):
+    import numpy as np
+
+    print(
+        "| rows | fastclf | peak | DuckDB | peak | ratio | Dask, 2 workers |\n" + "| --- " * 7 + "|"
+    )
+    for millions in map(int, sizes or (20, 200)):
+        view, found = shards(folder, millions), {}
+        for name in ("local", "local", "duckdb", "dask"):  # the first run may have to compile
+            code = "from benchmarks.scale import measure; "
+            code += f"measure({name!r}, {str(view)!r}, {millions}e6)"
+            found[name] = json.loads(subprocess.check_output([sys.executable, "-c", code]))
+            np.testing.assert_allclose(found[name][0], found["local"][0], rtol=1e-9)
+        (_, ours, peak), (_, theirs, their_peak), (_, on_dask, _) = found.values()
+        print(
+            f"| {millions}M | {ours:.1f} s | {peak / 1e9:.2f} GB | {theirs:.1f} s "
+            f"| {their_peak / 1e9:.2f} GB | {theirs / ours:.1f}x | {on_dask:.1f} s |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,69 @@
+"""Seeded inputs, shared by the peer comparison, the gate, asv and pytest-benchmark."""
+
+import functools
+
+import numpy as np
+import polars as pl
+
+SCORE_SHAPES = (
+    "plain",
+    "float32",
+    "logits",
+    "two decimals",
+    "sorted",
+    "constant",
+    "rare",
+    "balanced",
+)
+KEY_SHAPES = ("integer", "text", "zipf", "sparse", "two keys", "categorical")
+
+
+@functools.lru_cache(maxsize=2)
+def arrays(rows, shape="plain", seed=0):
+    """Labels, scores and weights. Plainly: shuffled float64 probabilities, 10% positives."""
+    random = np.random.default_rng(seed)
+    y = random.random(rows) < {"rare": 0.001, "balanced": 0.5}.get(shape, 0.1)
+    logits = random.normal(size=rows) + y - 2
+    s = 1 / (1 + np.exp(-logits))
+    if shape == "sorted":
+        order = s.argsort()
+        y, s = y[order], s[order]
+    s = {
+        "float32": lambda: s.astype(np.float32),
+        "logits": lambda: logits,
+        "two decimals": lambda: s.round(2),
+        "constant": lambda: np.full(rows, 0.5),
+        "integers": lambda: (600 + 60 * logits).astype(np.int32),
+        "saturated": lambda: 1 / (1 + np.exp(-40 * (logits + 1).clip(-15, 15))),
+        "mostly zero": lambda: s * (random.random(rows) < 0.1),
+        "narrow": lambda: np.where(random.random(rows) < 0.01, s, 0.5 + s * 1e-9),
+    }.get(shape, lambda: s)()
+    return y, s, random.lognormal(0, 0.5, rows)
+
+
+def frame(rows, segments=1, keys="integer", models=1, shape="plain", seed=0):
+    """Columns `y`, `w`, scores `s`, `s1`, ..., and keys `g` (and `h`, for two keys)."""
+    y, s, w = arrays(rows, shape, seed)
+    random = np.random.default_rng([seed, segments])
+    g = random.zipf(1.3, rows) % segments if keys == "zipf" else random.integers(0, segments, rows)
+    columns = {"y": y, "s": s, "w": w, "g": g}
+    if keys in ("text", "categorical"):
+        names = pl.Series([f"segment {i}" for i in range(segments)])
+        columns["g"] = (names if keys == "text" else names.cast(pl.Categorical)).gather(g)
+    elif keys == "sparse":
+        columns["g"] = random.integers(0, 2**63, segments)[g]
+    elif keys == "two keys":
+        columns["g"], columns["h"] = np.divmod(g, 12)
+    for model in range(1, models):
+        columns[f"s{model}"] = s ** np.exp(random.normal(0, 0.2, rows))
+    return pl.DataFrame(columns)
+
+
+def columns(data):
+    """The arguments of `evaluate` for such a frame."""
+    by = [name for name in ("g", "h") if name in data.columns]
+    return {
+        "label": "y",
+        "score": [name for name in data.columns if name.startswith("s")],
+        "by": by,
+    }
