@@ -31,6 +31,7 @@ def ev():
         ({"min": 0.0, "min_rows": 10**6}, False),
         ({"min": 0.7, "where": {"g": [0, "1"]}}, True),
         ({"min": 0.0, "where": {"g": ["0", "nowhere"]}}, False),
+        ({"min": 0.0, "where": {"g": ["0", ODD]}, "min_rows": 10}, False),
         ({"min": 0.0, "where": {"g": []}}, False),
         ({"baseline": "b"}, True),
         ({"baseline": "a", "margin": 0.05}, False),
@@ -72,6 +73,10 @@ def test_a_margin_is_judged_on_the_interval_not_the_estimate(ev):
         ([AUC | {"baseline": "c"}], "Unknown model 'c'"),
         ([AUC | {"min": 0.5, "scope": "each"}], "scope must be"),
         ([AUC | {"min": 0.5, "where": {"region": "north"}}], "Unknown key in where: 'region'"),
+        (
+            {"data": {"higher_is_positive": False}, "rule": [AUC | {"min": 0}]},
+            "evaluation has True",
+        ),
         ("nowhere.toml", "Cannot read the rules"),
     ],
 )
@@ -113,7 +118,7 @@ def test_every_format_tells_the_same_story(ev):
     assert found["rules"][2]["skipped"] == 8
     junit = ElementTree.fromstring(verdict.to_junit())
     assert (junit.get("tests"), junit.get("failures"), len(junit.findall(".//failure"))) == (
-        "11",
+        "12",
         "3",
         3,
     )

@@ -20,12 +20,11 @@ class _Refusal(click.ClickException):
 
 def _in_flags(message: str) -> str:
     """The library's messages name Python keywords. Here the reader needs the options."""
-    flags = re.sub(
-        rf"(?<!['\w])({_KEYWORDS})=|(?<!['\w])(pos_label|memory_limit|max_points)\b",
-        lambda found: f"--{(found[1] or found[2]).replace('_', '-')}{' ' * bool(found[1])}",
-        message,
+    return re.sub(
+        rf"(?<!['\w])({_KEYWORDS})=( ?)|(?<!['\w])(pos_label|memory_limit|max_points)\b",
+        lambda found: f"--{(found[1] or found[3]).replace('_', '-')}{' ' * bool(found[1])}",
+        message.replace("classes= ", "--class "),
     )
-    return flags.replace("classes= ", "--class ").replace(" .", ".").replace("  ", " ")
 
 
 class _Group(click.Group):
@@ -59,7 +58,19 @@ def main() -> None:
     """
 
 
-def _show(frame: Any, form: str | None, output: Path | None) -> None:
+def _include(baseline: str | None, data: dict[str, Any]) -> str | None:
+    """The baseline as `--score` spells it. If it is not among them, it is added."""
+    from fastclf.files.header import fold
+
+    if baseline is None or baseline in data["score"]:
+        return baseline
+    if alike := [score for score in data["score"] if fold(score) == fold(baseline)]:
+        return str(alike[0])
+    data["score"] = (baseline, *data["score"])
+    return baseline
+
+
+def _show(frame: Any, form: str, output: Path | None) -> None:
     from fastclf.cli.output import write_frame
 
     write_frame(frame, form, output)
@@ -73,7 +84,7 @@ def _show(frame: Any, form: str | None, output: Path | None) -> None:
 @options.inference
 @options.output
 def evaluate(
-    metrics: tuple[str, ...], intervals: bool, form: str | None, output: Path | None, **data: Any
+    metrics: tuple[str, ...], intervals: bool, form: str, output: Path | None, **data: Any
 ) -> None:
     """Metrics for each model and segment."""
     how, context = options.take(data, options.INFERENCE), click.get_current_context()
@@ -97,7 +108,7 @@ def evaluate(
     help="Share a tie between bins, or keep it in one.",
 )
 @options.output
-def lift(bins: str, ties: str, form: str | None, output: Path | None, **data: Any) -> None:
+def lift(bins: str, ties: str, form: str, output: Path | None, **data: Any) -> None:
     """The decile table: response, lift and capture by bin."""
     cuts: Any = int(bins) if bins.isdecimal() else bins.split(",")
     _show(options.load(data, [output]).lift(cuts, ties), form, output)
@@ -122,7 +133,7 @@ def threshold(
     payoff: str | None,
     at: tuple[str, ...],
     metrics: tuple[str, ...],
-    form: str | None,
+    form: str,
     output: Path | None,
     **data: Any,
 ) -> None:
@@ -154,9 +165,7 @@ def threshold(
     "--max-points", type=int, help="Thin each roc, pr or gains curve to this many points."
 )
 @options.output
-def curve(
-    kind: str, max_points: int | None, form: str | None, output: Path | None, **data: Any
-) -> None:
+def curve(kind: str, max_points: int | None, form: str, output: Path | None, **data: Any) -> None:
     """The points of a curve, by default ROC."""
     thin = {} if max_points is None else {"max_points": max_points}
     if thin and kind not in ("roc", "pr", "gains"):
@@ -179,14 +188,13 @@ def curve(
 def compare(
     metrics: tuple[str, ...],
     baseline: str | None,
-    form: str | None,
+    form: str,
     output: Path | None,
     **data: Any,
 ) -> None:
     """Paired tests of each model against a baseline."""
     how = options.take(data, [*options.INFERENCE, "adjust"])
-    if baseline is not None and baseline not in data["score"]:
-        data["score"] = (baseline, *data["score"])
+    baseline = _include(baseline, data)
     ev = options.load(data, [output], metrics)
     _show(ev.compare(*metrics, baseline=baseline or data["score"][0], **how), form, output)
 
@@ -205,7 +213,10 @@ def report(
     """One self-contained HTML page of metrics and charts."""
     import fastclf.report  # noqa: F401  (a missing extra is reported before the file is read)
 
-    ev = options.load(data, [output], metrics, {"overall": bool(data["by"])})
+    baseline = _include(baseline, data)
+    ev = options.load(
+        data, [output], metrics, {"overall": bool(data["by"]) and "model" not in data["by"]}
+    )
     ev.report(output, metrics=metrics, baseline=baseline, title=title)
     click.echo(f"Wrote {output}", err=True)
 
@@ -215,39 +226,30 @@ def report(
 @click.option(
     "--rules", required=True, type=click.Path(dir_okay=False, path_type=Path), help="A TOML file."
 )
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["table", "json", "markdown", "junit"]),
-    help="[default: by the extension of --output, or table]",
-)
-@click.option("--output", "-o", type=options.OUT, help="Write to this file.")
+@options.formats("table", "json", "markdown", "junit")
 @click.option("--json", type=options.OUT, help="Also write JSON here.")
 @click.option("--markdown", type=options.OUT, help="Also write Markdown here.")
 @click.option("--junit", type=options.OUT, help="Also write JUnit XML here.")
-def check(rules: Path, form: str | None, output: Path | None, **data: Any) -> None:
+def check(rules: Path, form: str, output: Path | None, **data: Any) -> None:
     """Judge the file by rules. Exit 0 if all pass, and 1 if any fails."""
-    from fastclf import gate
     from fastclf.cli.output import write_text
+    from fastclf.gate.judge import judge
     from fastclf.gate.rules import read
 
     also, (parsed, defaults) = options.take(data, ["json", "markdown", "junit"]), read(rules)
     defaults["overall"] = not all(rule.per_segment for rule in parsed)
     ev = options.load(data, [output, *also.values()], defaults=defaults, also_read=[rules])
-    verdict = gate.check(ev, rules)
-    form = form or {".json": "json", ".md": "markdown", ".xml": "junit"}.get(
-        output.suffix if output else ""
-    )
+    verdict = judge(ev, parsed)
+    if output:
+        click.echo(verdict, err=True)
     for kind, path in [(form, output), *(pair for pair in also.items() if pair[1])]:
-        write_text(
-            f"{verdict}\n" if kind in (None, "table") else getattr(verdict, f"to_{kind}")(), path
-        )
+        write_text(f"{verdict}\n" if kind == "table" else getattr(verdict, f"to_{kind}")(), path)
     click.get_current_context().exit(0 if verdict else 1)
 
 
 @main.command("metrics")
 @options.output
-def list_metrics(form: str | None, output: Path | None) -> None:
+def list_metrics(form: str, output: Path | None) -> None:
     """List the metrics, and how to spell them."""
     import polars as pl
 

@@ -1,5 +1,6 @@
 """The options that commands share, and the evaluation that they describe."""
 
+import functools
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 Decorator = Callable[[Any], Any]
 
 OUT = click.Path(dir_okay=False, path_type=Path)
+_BY_SUFFIX = {".txt": "table", ".csv": "csv", ".tsv": "tsv", ".json": "json", ".md": "markdown"}
+_BY_SUFFIX |= {".parquet": "parquet", ".xml": "junit"}
 
 
 def _all(*decorators: Decorator) -> Decorator:
@@ -66,15 +69,36 @@ metrics = click.option(
     multiple=True,
     help="A metric, e.g. ks or recall@fpr=0.01; repeat for more.",
 )
-output = _all(
-    click.option(
-        "--format",
-        "form",
-        type=click.Choice(["table", "csv", "json", "markdown"]),
-        help="[default: by the extension of --output, or table]",
-    ),
-    click.option("--output", "-o", type=OUT, help="Write to this file, which may be .parquet."),
-)
+
+
+def formats(*choices: str) -> Decorator:
+    """`--format` and `--output`. The command gets the format settled, before any work is done."""
+
+    def settle(command: Any) -> Any:
+        @functools.wraps(command)
+        def settled(form: str | None, output: Path | None, **rest: Any) -> None:
+            output = None if output == Path("-") else output
+            form = form or (_BY_SUFFIX.get(output.suffix.lower()) if output else "table")
+            if form not in choices:
+                known = ", ".join(suffix for suffix, kind in _BY_SUFFIX.items() if kind in choices)
+                raise click.UsageError(f"Pass --format, or an --output that ends in {known}.")
+            command(form=form, output=output, **rest)
+
+        return settled
+
+    return _all(
+        click.option(
+            "--format",
+            "form",
+            type=click.Choice(choices),
+            help="[default: by the extension of --output, or table]",
+        ),
+        click.option("--output", "-o", type=OUT, help="Write to this file."),
+        settle,
+    )
+
+
+output = formats("table", "csv", "tsv", "json", "markdown", "parquet")
 inference = _all(
     click.option("--level", default=0.95, show_default=True, help="The confidence level."),
     click.option(
@@ -101,7 +125,7 @@ def load(
     """Evaluate the file, once all that can be checked without reading it has been."""
     from fastclf import atomic
     from fastclf.api import evaluate
-    from fastclf.files.dataset import expand
+    from fastclf.files.paths import expand
     from fastclf.measures import resolve
 
     given = {name: value for name, value in options.items() if value not in (None, ())}

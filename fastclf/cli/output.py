@@ -14,8 +14,6 @@ from wcwidth import wcswidth
 from fastclf import atomic, text
 
 MOST_ROWS = 1000  # in a table on a terminal
-_BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".json": "json", ".md": "markdown", ".txt": "table"}
-_BY_SUFFIX |= {".parquet": "parquet"}
 
 
 @contextlib.contextmanager
@@ -33,8 +31,7 @@ def write_text(content: str, path: Path | None) -> None:
         out.write(content.encode())
 
 
-def write_frame(frame: pl.DataFrame, form: str | None, path: Path | None) -> None:
-    form = form or (_BY_SUFFIX.get(path.suffix.lower(), "csv") if path else "table")
+def write_frame(frame: pl.DataFrame, form: str, path: Path | None) -> None:
     if form == "table":
         on_terminal = path is None and sys.stdout.isatty()
         shown = frame.head(MOST_ROWS) if on_terminal else frame

@@ -1,9 +1,6 @@
 """A path, glob or folder, as one LazyFrame of the columns that are needed."""
 
 import contextlib
-import glob
-import os
-import re
 import shutil
 import sys
 import tempfile
@@ -15,8 +12,9 @@ from typing import IO, Any, TypeVar
 
 import polars as pl
 
-from fastclf.errors import InputError, MissingFileError, listing
-from fastclf.files import delimited, header
+from fastclf.errors import InputError, listing
+from fastclf.files import delimited, header, paths
+from fastclf.files.spelling import parse_numbers
 
 T = TypeVar("T")
 
@@ -29,20 +27,6 @@ _FORMATS = {
 }
 
 
-def expand(path: str) -> list[Path]:
-    """The files that `path` means. Folders leave out what Spark and Hive write beside the data."""
-    path = os.path.expanduser(path)
-    found = [path] if os.path.exists(path) else sorted(glob.glob(path, recursive=True))
-    files: list[Path] = []
-    for match in map(Path, found):
-        inside = sorted(file for file in match.rglob("*") if file.is_file())
-        shown = (f for f in inside if not any(p[0] in "._" for p in f.relative_to(match).parts))
-        files += shown if match.is_dir() else [match]
-    if not files:
-        raise MissingFileError(f"No file is at {path!r}. Check the path.")
-    return list(dict.fromkeys(files))
-
-
 def _format(path: Path) -> str:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     return next((name for name, suffixes in _FORMATS.items() if suffix in suffixes), "text")
@@ -53,12 +37,14 @@ class Dataset:
 
     def __init__(self, path: str, encoding: str | None = None, sheet: str | None = None) -> None:
         self.name = "standard input" if path == "-" else path
-        self.files = [] if path == "-" else expand(path)
+        self.files = [] if path == "-" else paths.expand(path)
         self._encoding, self._sheet = encoding, sheet
         formats = sorted({_format(file) for file in self.files}) or ["text"]
         if len(formats) > 1:
             raise InputError(f"{path!r} mixes formats ({listing(formats)}). Use a narrower glob.")
         self.format = formats[0]
+        if sheet is not None and self.format != "workbook":
+            raise InputError(f"{self.name!r} is not a workbook, so it has no sheet {sheet!r}.")
         self._sources: list[delimited.Bytes] = []
         self._scratch = contextlib.ExitStack()
         weakref.finalize(self, self._scratch.close)
@@ -110,45 +96,65 @@ class Dataset:
             if isinstance(error, UnicodeError) or "invalid utf-8" in reason:
                 reason = (
                     f"it is not {self._encoding or 'UTF-8'} text. Name its encoding, as in "
-                    "encoding='cp1252' or 'utf-16' (--encoding on the command line)."
+                    "encoding='cp1252' or 'utf-16'. Other formats need their file extension."
                 )
+            elif "CSV malformed" in reason:
+                reason = 'a quote is never closed. Put values that hold a " in quotes, doubled.'
+            elif self.format == "json lines":
+                reason = f"each line must be one JSON object, with null for NaN ({reason})."
             raise InputError(f"Cannot read {self.name!r}: {reason}") from error
 
     def _scan(
         self, texts: Sequence[str], numbers: Sequence[str], care: int, label: str | None = None
     ) -> pl.LazyFrame:
-        wanted = [*texts, *numbers]
-        if self.typed:
-            scans = [
-                delimited.scan(s, texts, numbers, label, care) for s in self._plain_text(wanted)
-            ]
-            return pl.concat(scans, how="vertical_relaxed")
-        if self.format == "json lines":
-            sources: Any = self._plain_text(wanted)
-            frame = pl.scan_ndjson(sources, infer_schema_length=None if care else 100)
-        elif self.format == "ipc stream":
-            frame = pl.concat(map(pl.read_ipc_stream, self.files)).lazy()
-        else:
-            frame = self._columnar()
-        schema = frame.collect_schema()
-        names = schema.names()
-        known = [name for name in names if schema[name] != pl.Null]
-        if self.format == "json lines" and not care and header.matches(known, wanted) < len(wanted):
-            raise delimited.UntidyError  # a field may first appear further down
-        return frame.select(pl.nth(header.locate(name, names)).alias(name) for name in wanted)
+        """Files are matched one by one, so their columns may differ in order, case and width."""
+        wanted, folders = [*texts, *numbers], paths.hive_keys(self.files)
+        is_text = self.typed or self.format == "json lines"
+        scans, semicolons = [], False
+        for i, source in enumerate(self._plain_text(wanted) if is_text else self.files):
+            with self._naming(i):
+                if self.typed:
+                    head = delimited.read_head(source, wanted)
+                    names, semicolons = head.names, semicolons or head.separator == ";"
+                else:
+                    frame = self._open(source, wanted, care)
+                    names = frame.collect_schema().names()
+                # A file's own column comes before a folder of the same name.
+                keys = {
+                    name: pl.lit(folders[i, j], dtype=folders.dtypes[j])
+                    for name in texts
+                    if header.matches(folders.columns, [name]) and not header.matches(names, [name])
+                    for j in [header.locate(name, folders.columns)]
+                }
+                places = {name: header.locate(name, names) for name in wanted if name not in keys}
+                if self.typed:
+                    frame = delimited.scan(source, head, places, numbers, label, care)
+                else:
+                    frame = frame.select(pl.nth(at).alias(name) for name, at in places.items())
+            scans.append(frame.with_columns(key.alias(name) for name, key in keys.items()))
+        whole = pl.concat(scans, how="diagonal_relaxed")
+        return parse_numbers(whole, numbers, semicolons) if care == 2 else whole
 
-    def _columnar(self) -> pl.LazyFrame:
-        scan = pl.scan_parquet if self.format == "parquet" else pl.scan_ipc
-        folders = [part.partition("=") for file in self.files for part in file.parent.parts]
-        keys = {key for key, equals, _ in folders if equals}
-        if not keys:
-            return scan(self.files, glob=False, hive_partitioning=False)
-        inferred = scan(self.files, glob=False, hive_partitioning=True).collect_schema()
-        padded = {key for key, _, value in folders if re.fullmatch(r"[-+]?0\d+", value)}
-        schema = {
-            key: pl.String if key in padded else inferred[key] for key in inferred if key in keys
-        }
-        return scan(self.files, glob=False, hive_partitioning=True, hive_schema=schema)
+    @contextlib.contextmanager
+    def _naming(self, index: int) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            if len(self.files) < 2:
+                raise
+            raise InputError(f"In {str(self.files[index])!r}: {error}") from error
+
+    def _open(self, source: Any, wanted: Sequence[str], care: int) -> pl.LazyFrame:
+        if self.format == "ipc stream":
+            return pl.read_ipc_stream(source).lazy()
+        if self.format != "json lines":
+            scan = pl.scan_parquet if self.format == "parquet" else pl.scan_ipc
+            return scan(source, glob=False, hive_partitioning=False)
+        frame = pl.scan_ndjson(source, infer_schema_length=None if care else 100)
+        known = [name for name, dtype in frame.collect_schema().items() if dtype != pl.Null]
+        if not care and header.matches(known, wanted) < len(wanted):
+            raise delimited.UntidyError  # a field may first appear further down
+        return frame
 
     def _plain_text(self, wanted: Sequence[str]) -> list[delimited.Bytes]:
         """Each file as UTF-8 that can be read more than once, through a private copy if need be."""
@@ -168,7 +174,10 @@ class Dataset:
         else:  # a pipe
             with file.open("rb") if file else contextlib.nullcontext(sys.stdin.buffer) as pipe:
                 source = self._copy(lambda out: shutil.copyfileobj(pipe, out))
-        if (encoding := self._encoding) is None:
+        encoding = self._encoding
+        if not encoding and self.format == "json lines" and delimited.has_bom(source):
+            encoding = "utf-8-sig"  # Polars skips the mark in CSV only
+        if encoding is None:
             return source
         return self._copy(lambda out: delimited.as_utf8(source, encoding, out))
 

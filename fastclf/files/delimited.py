@@ -5,7 +5,7 @@ import csv
 import gzip
 import io
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -13,7 +13,7 @@ import polars as pl
 
 from fastclf.errors import InputError
 from fastclf.files import header
-from fastclf.files.spelling import parse_numbers
+from fastclf.files.spelling import shows_decimal_point
 
 Bytes = Path | IO[bytes]
 
@@ -25,7 +25,7 @@ class UntidyError(Exception):
     """The file needs a more careful reading than the one under way."""
 
 
-class _Head(NamedTuple):
+class Head(NamedTuple):
     separator: str
     line_end: str
     lines: int  # down to the end of the header
@@ -48,13 +48,18 @@ def _text(source: Bytes, encoding: str) -> Iterator[IO[str]]:
             yield text
 
 
+def has_bom(source: Bytes) -> bool:
+    with _text(source, "utf-8") as text:
+        return text.read(1) == "\ufeff"
+
+
 def as_utf8(source: Bytes, encoding: str, out: IO[bytes]) -> None:
     with _text(source, encoding) as text:
         while chunk := text.read(1 << 20):
             out.write(chunk.encode())
 
 
-def _head(source: Bytes, wanted: Sequence[str]) -> _Head:
+def read_head(source: Bytes, wanted: Sequence[str]) -> Head:
     """The header is the first row that, under some separator, names the most wanted columns."""
     with _text(source, "utf-8-sig") as text:
         lines = text.readlines(_HEAD_CHARACTERS)[: 4 * _HEAD_ROWS]
@@ -71,30 +76,43 @@ def _head(source: Bytes, wanted: Sequence[str]) -> _Head:
         for i, (row, line) in enumerate(rows):
             merit = header.matches(row, wanted), len(row), -line
             candidates.append(
-                (merit, _Head(separator, line_end, line, row, [r for r, _ in rows[i + 1 :]]))
+                (merit, Head(separator, line_end, line, row, [r for r, _ in rows[i + 1 :]]))
             )
     if not candidates:
         raise InputError("No header row was found. Check for a quote that is never closed.")
-    return max(candidates, key=lambda candidate: candidate[0])[1]
+    head = max(candidates, key=lambda candidate: candidate[0])[1]
+    while head.separator == "," and head.names and not head.names[-1].strip():
+        head.names.pop()  # or a trailing comma would make room for a stray decimal one
+    return head
 
 
 def scan(
-    source: Bytes, texts: Sequence[str], numbers: Sequence[str], label: str | None, care: int
+    source: Bytes,
+    head: Head,
+    places: Mapping[str, int],
+    numbers: Sequence[str],
+    label: str | None,
+    care: int,
 ) -> pl.LazyFrame:
-    """The wanted columns under the names given, read with more or less `care`:
+    """The columns at `places`, under those names, read with more or less `care`:
 
-    0. Only those columns, with numbers as Polars parses them. A row of nulls is an `UntidyError`.
+    0. Only those columns, with numbers as Polars parses them. A null number is an `UntidyError`.
     1. Every column, to tell empty rows from rows with missing values.
-    2. As 1, with numbers in any spelling.
+    2. As 1, with numbers left as text.
     """
-    wanted = [*texts, *numbers]
-    head = _head(source, wanted)
-    places = {name: header.locate(name, head.names) for name in wanted}
     schema: dict[str, type[pl.DataType]] = {str(i): pl.String for i in range(len(head.names))}
     for name in numbers if care < 2 else ():
         whole = all(cell.strip().lstrip("-").isdigit() for cell in head.cells(places[name]) if cell)
         schema[str(places[name])] = pl.Int64 if whole and not care else pl.Float64
-    if not care and label is not None and all(c in ("0", "1") for c in head.cells(places[label])):
+    pointed = any(shows_decimal_point(c) for name in numbers for c in head.cells(places[name]))
+    if head.separator == ";" and pl.Float64 in schema.values() and not pointed:
+        raise UntidyError  # between semicolons, 1.200 may well be 1200
+    if (
+        not care
+        and label
+        and label in places
+        and all(c in ("0", "1") for c in head.cells(places[label]))
+    ):
         schema[str(places[label])] = pl.Int8  # far quicker to read and to compare than text
     if not isinstance(source, Path):
         source.seek(0)
@@ -124,18 +142,18 @@ def scan(
             raise UntidyError
         return batch
 
-    frame = frame.map_batches(check, streamable=True, projection_pushdown=False).drop(_OVERFLOW)
-    return parse_numbers(frame, numbers) if care == 2 else frame
+    return frame.map_batches(check, streamable=True, projection_pushdown=False).drop(_OVERFLOW)
 
 
 def _may_be_rounded(values: pl.Series) -> bool:
     return bool((values.is_finite() & (values.abs() >= 2.0**53)).any())
 
 
-def _check_width(overflow: pl.Series, head: _Head) -> None:
+def _check_width(overflow: pl.Series, head: Head) -> None:
     extra = overflow.drop_nulls().str.strip_chars()
     if len(extra := extra.filter(extra != "")):
         raise InputError(
             f"A row has more than the header's {len(head.names)} fields: {extra[0]!r} is left "
-            f"over. Put quotes around values that hold {head.separator!r}, such as decimal commas."
+            f"over. Put quotes around values that hold {head.separator!r}, such as decimal commas, "
+            "with no space before the opening quote."
         )

@@ -1,5 +1,6 @@
 """Numbers as people write them: 0,75 or 75% or 1 234.5."""
 
+import re
 from collections.abc import Sequence
 
 import polars as pl
@@ -16,12 +17,17 @@ def _style(point: str, thousands: str) -> str:
 _POINT, _COMMA = _style(".", ","), _style(",", ".")
 
 
+def shows_decimal_point(text: str) -> bool:
+    return bool(re.match(_POINT, text.strip())) and not re.match(_COMMA, text.strip())
+
+
 def _tidy(name: str) -> pl.Expr:
     text = pl.col(name).str.strip_chars().str.replace("\u2212", "-", literal=True)
-    return pl.when(~text.str.to_lowercase().is_in(BLANKS)).then(text)
+    lower = text.str.to_lowercase()
+    return pl.when(~lower.is_in(BLANKS)).then(lower.replace({"true": "1", "false": "0"}))
 
 
-def _survey(name: str) -> list[pl.Expr]:
+def _survey(name: str, semicolons: bool) -> list[pl.Expr]:
     """For each trait: how many of the column's values have it, and the first that does."""
     text = pl.col(name)
     point, comma = text.str.contains(_POINT), text.str.contains(_COMMA)
@@ -30,7 +36,7 @@ def _survey(name: str) -> list[pl.Expr]:
         "neither": ~point & ~comma,
         "point": point & ~comma,
         "comma": comma & ~point,
-        "either": point & comma & text.str.contains(",", literal=True),
+        "either": point & comma & text.str.contains("[,.]" if semicolons else ","),
         "percent": percent,
         "bare": ~percent & text.str.contains("[1-9]"),
         "fraction": ~text.str.contains(r"^[-+]?\d{1,38}$"),
@@ -41,10 +47,14 @@ def _survey(name: str) -> list[pl.Expr]:
     ]
 
 
-def parse_numbers(frame: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
+def parse_numbers(frame: pl.LazyFrame, names: Sequence[str], semicolons: bool) -> pl.LazyFrame:
     """Turn text columns into numbers, after one pass to learn how the whole file spells them."""
     frame = frame.with_columns(_tidy(name).alias(name) for name in names)
-    seen = frame.select(e for name in names for e in _survey(name)).collect().row(0, named=True)
+    seen = (
+        frame.select(e for name in names for e in _survey(name, semicolons))
+        .collect()
+        .row(0, named=True)
+    )
 
     def example(trait: str) -> str | None:
         found = (
@@ -71,8 +81,8 @@ def parse_numbers(frame: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
         )
     if not point and not comma and example("either"):
         raise InputError(
-            f"The comma in {example('either')} could mark decimals or thousands. "
-            "Save the file with decimal points and no thousands separators."
+            f"The separator in {example('either')} could mark decimals or thousands. "
+            "Save the file comma-separated, with decimal points and no thousands separators."
         )
 
     def number(name: str) -> pl.Expr:

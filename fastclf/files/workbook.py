@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from fastclf.errors import InputError, listing, unknown
 from fastclf.files import header
@@ -18,10 +18,8 @@ def as_csv(path: Path, wanted: Sequence[str], sheet: str | None, out: IO[bytes])
             if sheet is not None and sheet not in book.sheet_names:
                 raise unknown("sheet", sheet, book.sheet_names)
             names = book.sheet_names if sheet is None else [sheet]
-            sheets = {
-                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python()
-                for name in names
-            }
+            merges = path.suffix.lower() != ".ods"  # which the library cannot list for that format
+            sheets = {n: _rows(book.get_sheet_by_name(n, load_merged_cells=merges)) for n in names}
     except CalamineError as error:
         raise InputError(f"Cannot read {str(path)!r} as a spreadsheet: {error}") from error
     merits = {
@@ -29,12 +27,23 @@ def as_csv(path: Path, wanted: Sequence[str], sheet: str | None, out: IO[bytes])
         for name, rows in sheets.items()
     }
     if len(complete := [name for name, merit in merits.items() if merit == len(wanted)]) > 1:
-        raise InputError(f"The sheets {listing(complete)} all have these columns. Pass sheet=.")
+        raise InputError(
+            f"The sheets {listing(complete)} all have these columns. Pass sheet= to choose."
+        )
     text = io.TextIOWrapper(out, "utf-8", newline="")
-    csv.writer(text).writerows(
+    csv.writer(text, delimiter="\t").writerows(
         map(_cell, row) for row in sheets[max(merits, key=merits.__getitem__)]
     )
     text.detach()
+
+
+def _rows(sheet: CalamineSheet) -> list[list[Any]]:
+    """A cell merged down several rows holds its value for each of them."""
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[column : column + 1] = rows[top][column : column + 1]
+    return rows
 
 
 def _cell(value: Any) -> Any:

@@ -1,5 +1,7 @@
 """Apply rules to an evaluation."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from fastclf import uncertainty
@@ -24,7 +26,22 @@ def check(evaluation: Evaluation, rules: reading.Source) -> Verdict:
     """
     if not isinstance(evaluation, Evaluation):
         raise InputError("check takes an Evaluation. Make one with fastclf.evaluate.")
-    parsed, _ = reading.read(rules)
+    parsed, data = reading.read(rules)
+    request = evaluation._layout.request
+    for key in data.keys() - {"encoding", "sheet", "missing"}:
+        actual = getattr(request, "scores" if key == "score" else key)
+        if _spelt(data[key]) != _spelt(actual):
+            raise InputError(
+                f"The rules are for {key} = {data[key]!r}, but the evaluation has {actual!r}."
+            )
+    return judge(evaluation, parsed)
+
+
+def _spelt(value: object) -> set[str]:
+    return set(map(str, value if isinstance(value, list | tuple) else [value]))
+
+
+def judge(evaluation: Evaluation, parsed: Sequence[Rule]) -> Verdict:
     layout = evaluation._layout
     for rule in parsed:
         _check_applies(rule, layout)
@@ -66,16 +83,23 @@ def _judge(evaluation: Evaluation, rule: Rule) -> Outcome:
         gain = paired["lower"] if resolve(rule.metric).metric.higher_is_better else -paired["upper"]
         passed = gain >= -rule.margin
 
+    large = (table["n"] >= rule.min_rows) & (table["positives"] >= rule.min_positives)
     chosen = pl.repeat(True, table.height, eager=True)
     if rule.model is not None:
         chosen &= table[model] == rule.model
     for key, wanted in rule.where.items():
         options = wanted if isinstance(wanted, list) else [wanted]
         masks = [segments.matching(table[key], option) & chosen for option in options]
-        if absent := [o for o, mask in zip(options, masks, strict=True) if not mask.any()]:
-            return Outcome(rule, pl.DataFrame(), 0, f"no segment has {key} = {absent[0]!r}")
+        if absent := [
+            o for o, mask in zip(options, masks, strict=True) if not (mask & large).any()
+        ]:
+            return Outcome(
+                rule,
+                pl.DataFrame(),
+                0,
+                f"no segment that is large enough has {key} = {absent[0]!r}",
+            )
         chosen = pl.select(pl.any_horizontal(masks) if masks else chosen & False).to_series()
-    large = (table["n"] >= rule.min_rows) & (table["positives"] >= rule.min_positives)
     status = pl.when(passed).then(pl.lit("passed")).when(~passed).then(pl.lit("failed"))
     results = (
         pl.select(

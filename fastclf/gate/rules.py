@@ -22,6 +22,8 @@ DATA_KEYS = {
     "classes": list,
     "higher_is_positive": bool,
     "missing": str,
+    "encoding": str,
+    "sheet": str,
 }
 """What the `[data]` table may say of the file, for the command line."""
 

@@ -138,6 +138,11 @@ class Verdict:
                 case = ElementTree.SubElement(suite, "testcase", classname=title, name=subject)
                 if why:
                     ElementTree.SubElement(case, "failure", message=why)
+            if outcome.skipped:
+                small = f"{outcome.skipped:,} too small to judge"
+                case = ElementTree.SubElement(suite, "testcase", classname=title, name=small)
+                ElementTree.SubElement(case, "skipped")
+                suite.attrib.update(tests=str(len(cases) + 1), skipped="1")
         for count in ("tests", "failures"):
             root.set(count, str(sum(int(suite.get(count, 0)) for suite in root)))
         ElementTree.indent(root)

@@ -12,14 +12,16 @@ import polars as pl
 
 from fastclf.engine import threads
 from fastclf.engine.types import Array
-from fastclf.errors import InputError
+from fastclf.errors import InputError, check_choice
 from fastclf.inputs.columns import Column, to_numpy
 from fastclf.inputs.request import Request
 from fastclf.inputs.two_values import two_values
 
 MOST_LABELS = 10_000  # distinct values that are looked at; more is an error in any case
 BLANKS = ("", "na", "n/a", "#n/a", "nan", "null")  # how typed files spell a missing value
-_WORDS = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
+_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+_PLAIN: tuple[tuple[Any, Any], ...] = ((1, 0), (1, -1))  # pairs that need no pos_label
+_LETTERS = (("y", "n"), ("t", "f"))  # and, in a typed file, these
 
 
 def meaning(value: Any, typed: bool) -> Any:
@@ -51,14 +53,22 @@ def match_dtype(request: Request, schema: pl.Schema) -> Request:
 
 def encode(column: Column, request: Request) -> tuple[list[Array], Counter[Any]]:
     """0/1 labels for each score column, and how often each value occurs, for `check` to judge."""
-    wanted = request.classes or (1 if request.pos_label is None else request.pos_label,)
+    wanted = request.classes or (request.pos_label,)
+    if isinstance(column.dtype, pl.Enum) and request.pos_label is not None:
+        check_choice("pos_label", request.pos_label, column.dtype.categories.to_list())
     is_first, seen = _census(column)
     labels = []
     for positive in wanted:
-        target = meaning(positive, request.typed)
-        hits = [value for value in seen if meaning(value, request.typed) == target]
+        targets = [meaning(positive, request.typed)]
+        if request.pos_label is None and not request.classes:
+            targets = [yes for yes, _ in _plain_pairs(request)]
+        hits = [value for value in seen if meaning(value, request.typed) in targets]
         labels.append(_among(column, hits, is_first, list(seen)))
     return labels if request.classes else labels * len(request.scores), seen
+
+
+def _plain_pairs(request: Request) -> tuple[tuple[Any, Any], ...]:
+    return _PLAIN + _LETTERS if request.typed else _PLAIN
 
 
 def _census(column: Column) -> tuple[Array | None, Counter[Any]]:
@@ -117,7 +127,7 @@ def check(seen: Counter[Any], request: Request) -> None:
             "Map it to two, or pass classes= with one score column a class."
         )
     elif request.pos_label is None:
-        if not (meanings <= {0, 1} or meanings <= {-1, 1}):
+        if not any(meanings <= set(pair) for pair in _plain_pairs(request)):
             raise InputError(
                 f"{name!r} has the labels {_list(seen)}. Pass pos_label to say which is positive."
             )

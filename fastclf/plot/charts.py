@@ -56,6 +56,8 @@ class Plot:
         panels, fields = self._panels(max_segments), ("recall", "precision")
         data, xy = panels.table(lambda ev: ev.pr(panels.points())), _shares(*fields, *fields)
         rate = _guide(panels.rates(), "random", *fields, [(0, "rate"), (1, "rate")])
+        starts = data.unique(["order", "model"], keep="first").with_columns(pl.col("recall") * 0)
+        data = pl.concat([starts, data])  # the first step's precision holds from no recall
         layers = _curve(panels, data, xy, *fields, interpolate="step-before")
         return panels.draw("Precision and recall", data, layers, rate, xy)
 
@@ -83,7 +85,7 @@ class Plot:
             return alt.concat(*pair, columns=1 if self._evaluation._layout.request.by else 2)
         panels, field = self._panels(max_segments), "cumulative_lift" if cumulative else "lift"
         last = "min_score" if panels.layout.request.higher_is_positive else "max_score"
-        data = panels.table(lambda ev: ev.lift(bins).rename({last: "threshold"}))
+        data = panels.table(lambda ev: ev.lift(bins), threshold=last)
         rate, reach = pl.col("rate"), pl.col("cumulative_fraction")
         start = 0 if cumulative else reach.shift(fill_value=0).over("order", "model")
         perfect = (
@@ -192,7 +194,8 @@ class Plot:
             alt.X("score:Q", title="threshold", scale=alt.Scale(zero=False)),
             alt.Y("value:Q", title=None),
         )
-        line, *tips = _curve(panels, data, xy, "value")
+        fewest = min(data.group_by("order", "model", "metric").len()["len"], default=0)
+        line, *tips = _curve(panels, data, xy, "value", point=fewest < 10)
         dashes = alt.StrokeDash("metric:N", title=None, sort=list(shown))
         return panels.draw("Metrics by threshold", data, [line.encode(dashes), *tips])
 

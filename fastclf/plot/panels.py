@@ -13,7 +13,7 @@ from fastclf.errors import InputError
 from fastclf.evaluation import Evaluation
 from fastclf.layout import Layout
 
-ROWS = 4800  # a chart's data stays under Altair's limit of 5,000 rows
+ROWS = 4800  # Altair refuses a frame of over 5,000 rows
 MOST_POINTS = 250
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]  # Okabe and Ito's
 _DASHES = {"random": [2, 3], "perfect": [7, 3]}
@@ -50,7 +50,9 @@ class Panels:
         """How many points each curve can have, if each takes `series` rows."""
         return min(max(ROWS // (self.layout.cells * series) - 6, 2), MOST_POINTS)
 
-    def table(self, ask: Callable[[Evaluation], pl.DataFrame]) -> pl.DataFrame:
+    def table(
+        self, ask: Callable[[Evaluation], pl.DataFrame], threshold: str = "threshold"
+    ) -> pl.DataFrame:
         frame, request = ask(self.evaluation), self.layout.request
         pooled = frame["overall"] if request.overall else [False] * frame.height
         keys = zip(pooled, *(map(str, frame[key].to_list()) for key in self.keys), strict=True)
@@ -59,7 +61,7 @@ class Panels:
         order = {name: i for i, name in enumerate(names.values())}
         models = [text.printable(str(model)) for model in frame[self.legend]]
         ours = {*request.by, self.legend, "overall"}
-        columns = [_drawable(series) for series in frame if series.name not in ours]
+        columns = [_drawable(series, threshold) for series in frame if series.name not in ours]
         return pl.DataFrame(columns).with_columns(
             segment=pl.Series(segments),
             order=pl.Series([order[s] for s in segments]),
@@ -116,7 +118,8 @@ class Panels:
             ]
             data = pl.concat([data, guides], how="diagonal_relaxed")
         panels = data["order"].n_unique()
-        chart = alt.layer(*layers, data=data)
+        inline: Any = data if data.height <= ROWS else {"values": data.to_dicts()}
+        chart = alt.layer(*layers, data=inline)
         chart = chart.properties(
             **({"width": 300, "height": 260} if panels == 1 else {"width": 190, "height": 170})
         )
@@ -134,8 +137,8 @@ def _name(key: tuple[Any, ...], taken: dict[tuple[Any, ...], str]) -> str:
     return f"{name} ({len(taken) + 1})" if name in taken.values() else name
 
 
-def _drawable(series: pl.Series) -> pl.Series:
-    if series.name == "threshold":  # as text, so that the tooltip has it exactly
+def _drawable(series: pl.Series, threshold: str) -> pl.Series:
+    if series.name == threshold:  # as text, so that the tooltip has it exactly
         return series.cast(pl.String).fill_null("select nobody").alias("at")
     if series.dtype.is_numeric():
         numbers = series.cast(pl.Float64)

@@ -52,7 +52,7 @@ def run(line, code=0, **options):
         ),
         ("curve --kind pr --max-points 5", lambda ev: ev.pr(5)),
         (
-            "compare -m gini --baseline b --adjust bh",
+            "compare -m gini --baseline B --adjust bh",
             lambda ev: ev.compare("gini", baseline="b", adjust="bh"),
         ),
     ],
@@ -114,6 +114,7 @@ def test_users_text_stays_text():
         (f"evaluate data.csv {COLUMNS} --output ./data.csv", "is an input"),
         (f"evaluate *.parquet {COLUMNS} --output data.parquet", "is an input"),
         (f"evaluate data.csv {COLUMNS} --output no/where.csv", "a folder that exists"),
+        (f"lift data.csv {COLUMNS} -o out.xlsx", "Pass --format"),
         (f"lift data.csv {COLUMNS} --bins ten", "'ten' is not a number"),
         (f"threshold data.csv {COLUMNS} --payoff hit=3", "tp=100,fp=-5"),
         ("compare data.csv --label y --pos-label 2 --score a", "two or more models"),

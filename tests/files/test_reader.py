@@ -49,6 +49,7 @@ SAVED = {
         changed(y=pl.when(ODD).then(words("yes", "No ")).otherwise(words(" YES", "no")))
     ),
     "TRUE and FALSE": text(changed(y=words("TRUE", "FALSE"))),
+    "letters": text(changed(y=words("Y", "n"))),
     "float labels": text(changed(y=pl.col("y") * 1.0)),
     "percent": text(changed(p=PERCENT)),
     "percent with commas": text(
@@ -90,6 +91,7 @@ WRITERS = {
     "data [1].arrow": DATA.write_ipc,
     "data.arrows": DATA.write_ipc_stream,
     "data.jsonl": lambda path: path.write_text(DATA.write_ndjson().replace('"p":0.0,', '"p":0,')),
+    "bom.jsonl": lambda path: path.write_text(DATA.write_ndjson(), "utf-8-sig"),
     "DATA.TSV.GZ": lambda path: path.write_bytes(gzip.compress(text(separator="\t").encode())),
     "data.xlsx": write_workbook,
 }
@@ -164,6 +166,10 @@ def test_thousands_separators_follow_the_rest_of_the_file(tmp_path):
         ("y,p,p\n0,1,1\n", "could mean columns 2"),
         ("y,p\n0,0,25\n1,0,75\n", "more than the header's 2 fields: '25'"),
         ("y;p\n0;1,250\n1;2,500\n", "'1,250' in 'p' could mark decimals or thousands"),
+        ("y;p\n0;950\n1;1.200\n", "'1.200' in 'p' could mark decimals or thousands"),
+        ("y,p,\n0,0,25\n1,0,75\n", "more than the header's 2 fields"),
+        ('y,p,note\n0,0.1,7" c\n1,0.2,x\n', "quote is never closed"),
+        ("y,p\nN,0.1\nF,0.2\n", "Pass pos_label"),
         ("y;p\n0;0,25\n1;0.75\n", "mixes decimal points"),
         ("y,p\n0,25%\n1,75\n", "mixes percentages"),
         ("y,p\n0,0.1\n1,high\n", r"1 row\(s\) do not, such as 'high'"),
@@ -195,3 +201,37 @@ def test_counts_of_several_models_in_a_file_are_not_added_up(tmp_path):
     assert_same(fc.evaluate_counts(path, by="model", **options).counts(), counts)
     with pytest.raises(fc.InputError, match="2 values of 'model'"):
         fc.evaluate_counts(path, **options)
+
+
+@pytest.mark.parametrize("form", ["parquet", "csv"])
+def test_folder_names_are_kept_as_typed_and_never_replace_a_column(tmp_path, form):
+    shards = {"v=1.10": [1.0, 2.0], "v=1.1": [2.0, 1.0], "_temporary/v=1.1": [1.0, 1.0]}
+    for folder, scores in shards.items():
+        (path := tmp_path / "p=42" / folder).mkdir(parents=True)
+        frame = pl.DataFrame({"y": [0, 1], "p": scores, folder: 0})
+        getattr(frame, f"write_{form}")(path / f"0.{form}")
+    for path in ("p=42", f"p=42/**/*.{form}"):
+        found = fc.evaluate(tmp_path / path, label="y", score="p", by="v").metrics()
+        assert found.select("v", "roc_auc").rows() == [("1.1", 0), ("1.10", 1)]
+    with pytest.raises(fc.InputError, match=r"In '.*v=1.1.0\..*Unknown column 'q'"):
+        fc.evaluate(tmp_path, label="y", score="q")
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(fc.InputError, match="Delta table"):
+        fc.evaluate(tmp_path, label="y", score="p")
+
+
+def test_spelling_is_judged_over_all_files(tmp_path):
+    (tmp_path / "a.csv").write_text("y,p\n1,90%\n0,10%\n")
+    (tmp_path / "b.csv").write_text("y,p\n1,80\n0,20\n")
+    with pytest.raises(fc.InputError, match="mixes percentages"):
+        fc.evaluate(tmp_path, label="y", score="p")
+
+
+def test_letter_labels_boolean_scores_and_merged_keys(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "data.xlsx") as book:
+        sheet = book.add_worksheet()
+        for i, row in enumerate([["y", "p"], ["N", False], ["F", True]]):
+            sheet.write_row(i, 1, row)
+        sheet.write(0, 0, "g"), sheet.merge_range(1, 0, 2, 0, "north")
+    found = fc.evaluate(path, label="y", pos_label="F", score="p", by="g").metrics("roc_auc")
+    assert found.rows() == [("north", "p", 2, 1, 1)]
