@@ -175,7 +175,10 @@ class Evaluation:
 
     def stability(self, over: str, reference: Any, bins: int = 10) -> pl.DataFrame:
         """`psi` of each value of the key `over` against `reference`, within the other keys."""
-        count, references = self._bins(bins, 8), summaries.references(self._layout, over, reference)
+        count, references = (
+            self._bins(bins, 16),
+            summaries.references(self._layout, over, reference),
+        )
         return self._layout.frame(
             Piece(0, model, tables.stability(ranked, references, count))
             for model, ranked in enumerate(self._layout.levels[0])

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from fastclf.engine.ranking import rank
-from fastclf.errors import InputError
+from fastclf.errors import InputError, InputTypeError
 from fastclf.inputs.intake import intake
 from fastclf.inputs.request import Request
 from fastclf.layout import nullable
@@ -39,6 +39,9 @@ def expr(
     [('a', 1.0), ('b', 0.0)]
     """
     given = {"label": label, "score": score} | ({} if weight is None else {"weight": weight})
+    for role, column in given.items():
+        if not isinstance(column, str | pl.Expr):
+            raise InputTypeError(f"{role} takes a column name or an expression, not {column!r}.")
     names = {
         role: column if isinstance(column, str) else f"<{role}>" for role, column in given.items()
     }

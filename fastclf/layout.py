@@ -60,10 +60,10 @@ class Layout:
     def pooled(self) -> "Layout":
         """As if there were no keys. Without `overall`, this takes one more sort."""
         level, key = self.levels[-1], self.request.model_column
-        if key in self.request.by and self.keys[key].n_unique() > 1:
+        if key in self.request.by and not self.request.overall and self.keys[key].n_unique() > 1:
             raise InputError(
                 f"Pooling the segments would mix the rows of different values of {key!r}. "
-                "Evaluate one at a time, or give each its own score column."
+                "Give each its own score column, or pass overall=True if they are mere segments."
             )
         if self.request.by and not self.request.overall:
             level = [ranked.pooled() for ranked in level if isinstance(ranked, Ranking)]

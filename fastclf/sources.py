@@ -14,6 +14,7 @@ from fastclf.evaluation import Evaluation
 from fastclf.files import Dataset
 from fastclf.inputs import frames, labels, segments
 from fastclf.inputs.clusters import Clusters
+from fastclf.inputs.columns import as_series
 from fastclf.inputs.intake import intake
 from fastclf.inputs.request import Request, check_columns
 from fastclf.inputs.sorting import sort_batch
@@ -45,10 +46,11 @@ def load(data: Any, request: Request, options: Options) -> Evaluation:
     if not isinstance(data, pl.LazyFrame):
         table = frames.as_table(data)
         check_columns(request.columns, list(table.columns))
+        _check_counts(table, list(table.columns), request)
         if options.limit is None and options.scheduler is None:
-            _check_counts(table, list(table.columns), request)
             return in_memory(table, request, origin, lambda _: table)
-        data = pl.LazyFrame(table)
+        frame = pl.LazyFrame([as_series(table[name], name) for name in request.columns])
+        return _from_lazy(frame, request, options, origin, lambda _: table)
     _check_counts(data, data.collect_schema().names(), request)
 
     def fetch(name: str) -> pl.DataFrame:

@@ -62,8 +62,8 @@ def average(layout: Layout, measures: Sequence[Measure], weighted_by: str) -> pl
             for lines in means(models, np.arange(models[0].segments), models[0].segments)
         ]
         return layout.frame(pieces).drop(["class"] * request.adds_model_column)
-    # A key called "model", as `counts` writes it, stands for the model and is not averaged over.
-    kept = () if request.adds_model_column else ("model",)
+    # Keys called "model" and "overall", as `counts` writes them, are not segments to average over.
+    kept = tuple(key for key in request.by if key in ("model", "overall"))
     groups, keys = np.empty(0, np.int64), pl.DataFrame()
     if kept:
         groups, keys = segments.groups(layout.keys.select(kept))

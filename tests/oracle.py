@@ -193,13 +193,15 @@ def best(rows, value):
 
 
 def psi(rows, reference, count):
-    edges = [min(s for _, s, _ in b) for b in bins_keeping_ties(reference, count)][:-1]
+    quantiles = [{s for _, s, _ in b} for b in bins(reference, count)]
+    own = {min(q) for q in quantiles if len(q) == 1}
+    edges = {min(q) for q in quantiles} - ({min(quantiles[-1])} - own)
 
     def shares(sample):
-        numbers = [sum(s < edge for edge in edges) for _, s, _ in sample]
+        numbers = [sum(s < e for e in edges) + sum(s <= e for e in own) for _, s, _ in sample]
         held = (
             [r for r, n in zip(sample, numbers, strict=True) if n == i]
-            for i in range(len(edges) + 1)
+            for i in range(2 * count + 1)
         )
         return [weight(b) / weight(sample) or 1e-4 for b in held]
 

@@ -1,6 +1,7 @@
 """The shape of results, and what an evaluation promises."""
 
 import datetime as dt
+import pickle
 from unittest import mock
 
 import numpy as np
@@ -134,3 +135,35 @@ def test_a_users_metric_works_by_name_everywhere():
     for taken in ("recall", "tpr", "f2", "no spaces"):
         with pytest.raises(fc.InputError, match="name"):
             fc.confusion_metric(cost, name=taken)
+
+
+@pytest.mark.parametrize("usual", [0.0, 1.0])
+def test_stability_sees_a_shift_to_either_side_of_a_mass(usual):
+    scores = [usual] * 95 + [0.5] * 5 + [usual] * 50 + [0.5] * 50
+    data = pl.DataFrame({"s": scores, "y": np.arange(200) % 2, "t": np.arange(200) // 100})
+    psi = fc.evaluate(data, label="y", score="s", by="t").stability("t", 0)["psi"][1]
+    assert psi == pytest.approx(0.45 * np.log(0.5 / 0.05) + 0.45 * np.log(0.95 / 0.5))
+
+
+def test_a_users_metric_cannot_spoil_other_results():
+    fc.confusion_metric(lambda c: np.add(c.tp, c.fp, out=c.tp), name="spoiler")
+    ev = fc.evaluate(synthetic(), label="y", score="a")
+    for ask in (lambda: ev.metrics("spoiler@0.5"), lambda: ev.best_threshold("spoiler")):
+        with pytest.raises(ValueError, match="read-only"):
+            ask()
+    with pytest.raises(fc.InputError, match="result column"):
+        fc.confusion_metric(lambda c: c.tp, name="tp")
+
+
+def test_pooled_counts_are_never_added_or_averaged_with_their_parts():
+    ev = fc.evaluate(synthetic(), label="y", score=["a", "b"], by="g", overall=True)
+    options = {"score": "score", "positives": "positives", "negatives": "negatives"}
+    merged = fc.evaluate_counts(ev.counts(), by=["g", "model", "overall"], **options)
+    assert_same(merged.average().filter(overall=False).drop("overall"), ev.average())
+    with pytest.raises(fc.InputError, match="add together the counts of every 'model'"):
+        fc.evaluate_counts(ev.counts().filter(overall=True), by="model", overall=True, **options)
+
+
+def test_pickling():
+    ev = fc.evaluate(synthetic(), label="y", score="a", by="g")
+    assert_same(pickle.loads(pickle.dumps(ev)).metrics(), ev.metrics())

@@ -67,7 +67,7 @@ def _join_negatives(rows: Flat) -> Flat:
 def _sources(
     rankings: Sequence[Ranking], clusters: Array | None, order_only: bool
 ) -> list[_Source]:
-    """A unit is a cluster, or a place in the first model's order, so row order changes no draw."""
+    """A unit is a cluster, or a place in the first model's order, which only ties can shuffle."""
     counted, alone = rankings[0].counted, len(rankings) == 1 and clusters is None
     flats = [collapse(r) if alone and counted else flatten(r) for r in rankings]
     if alone and counted and order_only:

@@ -79,6 +79,8 @@ def unseen(
     z2, point = critical(level) ** 2, measure.recipe.reduction
     if not isinstance(point, Point):
         low, high = measure.range
+        if math.isinf(high - low):
+            return np.full(ranked.segments, np.nan), np.full(ranked.segments, np.nan)
         share = (measure.recipe.finish(columns, ranked) - low) / (high - low)
         lower, upper = _wilson(share, z2 / sizes.min(axis=0))
         return low + (high - low) * lower, low + (high - low) * upper

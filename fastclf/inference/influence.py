@@ -65,10 +65,9 @@ def closed_form(
         return _squares(table, effects)
 
     variances = np.array(ranked.reduce(Fold(of_block)))
-    if measure.metric.closed_form != "delong":
-        return Noise(np.sqrt(variances.sum(axis=0)), sizes.sum(axis=0) - 1)
-    rows = np.array(ranked.sizes)
-    variances *= rows / (rows - 1)
+    if measure.metric.closed_form == "delong":
+        rows = np.array(ranked.sizes)
+        variances *= rows / (rows - 1)
     total = variances.sum(axis=0)
     welch = 1 / (np.square(variances / total) / (sizes - 1)).sum(axis=0)
     return Noise(np.sqrt(total), welch)

@@ -77,7 +77,7 @@ def _comparison(study: Study, fit: Fit, baseline: Fit, noise: Noise, method: str
     lower, upper = least - margin, most + margin
     differs = np.abs(difference) > _FLAT * np.abs(fit.estimate)
     statistic = np.where(flat & ~differs, 0, np.clip(0, least, most) / noise.std_error)
-    blind = flat & (differs | _at_an_end(fit) | _has_empty_cell(fit))
+    blind = flat & (differs | _at_an_end(fit) | _may_agree_by_chance(study, fit))
     if blind.any() and study.options.method != "delong":
         # The sample shows no spread, so each model's own room for doubt stands in for it.
         (a_low, a_high), (b_low, b_high) = _unseen(study, fit), _unseen(study, baseline)
@@ -118,9 +118,12 @@ def _at_an_end(fit: Fit) -> Array:
     return np.isclose(fit.estimate, low, _FLAT, 0) | np.isclose(fit.estimate, high, _FLAT, 0)
 
 
-def _has_empty_cell(fit: Fit) -> Array | bool:
-    point = fit.measure.recipe.reduction
-    return isinstance(point, Point) and ~np.all(point.select(fit.columns, fit.ranked).confusion, 0)
+def _may_agree_by_chance(study: Study, fit: Fit) -> Array | bool:
+    """Whether two models could well make the same decisions on these rows, yet differ on others."""
+    if not isinstance(point := fit.measure.recipe.reduction, Point):
+        return False
+    cells = point.select(fit.columns, fit.ranked).confusion
+    return ~np.all(cells, axis=0) | (study.sizes.min(axis=0) < _LARGE)
 
 
 def _unseen(study: Study, fit: Fit) -> bounds.Bounds:
@@ -131,7 +134,7 @@ def _spread(
     study: Study, value: FloatArray, noise: Noise, lower: FloatArray, upper: FloatArray
 ) -> dict[str, FloatArray]:
     """The interval always holds its estimate, and is null where the data cannot tell."""
-    known = study.enough & np.isfinite(value) & np.isfinite(noise.std_error)
+    known = study.enough & np.isfinite(value) & np.isfinite(noise.std_error) & ~np.isnan(lower)
     found = noise.std_error, np.minimum(lower, value), np.maximum(upper, value)
     return dict(zip(("std_error", "lower", "upper"), np.where(known, found, np.nan), strict=True))
 

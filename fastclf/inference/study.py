@@ -113,7 +113,7 @@ class Study:
         """Where there are positives and negatives enough to judge the noise."""
         counts = self.models[0].sizes if self.clusters is None else self._clusters_by_class
         enough: Array = np.min(counts, axis=0) >= (3 if self.options.method == "auto" else 2)
-        return enough
+        return enough & (self.sizes.min(axis=0) >= 1.5)  # or one heavy row is all of a class
 
     def noises(self) -> list[list[Noise]]:
         """By model (less the baseline, if there is one), then by measure."""

@@ -44,9 +44,13 @@ class Clusters:
         series = series if self.origin is None else series[self.origin]
         return segments.groups(series.to_frame())[0].astype(np.uint32)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled evaluation leaves its source behind."""
+        return Clusters, (None, self.request, self.rows, self.origin)
+
     def _column(self, name: str) -> Any:
         if self.fetch is None:
-            raise InputError("An evaluation of arrays has no columns. Pass cluster as an array.")
+            raise InputError("This evaluation has no table to read from. Pass cluster as an array.")
         table = self.fetch(name)
         check_columns([name], list(table.columns))
         if self.rankings:

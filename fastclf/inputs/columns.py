@@ -44,11 +44,16 @@ def as_column(values: Any, name: str) -> Column:
 
 
 def as_series(values: Any, name: str) -> pl.Series:
-    if hasattr(values, "iloc"):
+    if hasattr(values, "iloc") and values.ndim == 1:
+        if str(values.dtype).startswith(("period", "interval")):  # which Polars has no dtype for
+            values = values.astype(str).where(values.notna())
         try:
-            return pl.Series(name, pl.from_pandas(values.rename(name)))
-        except ValueError as error:  # PyArrow's complaint about a column of mixed objects
+            series = pl.Series(name, pl.from_pandas(values.rename(name)))
+        except (TypeError, ValueError) as error:  # PyArrow's complaint about mixed objects
             raise InputTypeError(f"{name!r} must hold values of one type: {error}") from error
+        if series.dtype == pl.Categorical and getattr(values.dtype, "ordered", False):
+            return series.cast(pl.String).cast(pl.Enum(list(values.dtype.categories)))
+        return series
     return pl.Series(name, values if isinstance(values, pl.Series) else as_column(values, name))
 
 

@@ -1,7 +1,7 @@
 """What the caller asked to evaluate, checked before any data is read."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,6 +63,13 @@ class Request:
                     f"classes must name one distinct class for each of the {len(self.scores)} "
                     f"score columns, in the same order, but is {list(self.classes)}."
                 )
+        if self.counts and self.overall and (marks := {"model", "class", "overall"} & {*self.by}):
+            raise InputError(
+                f"overall=True would add together the counts of every {min(marks)!r}. "
+                "Filter to one value and drop that key, or leave overall out."
+            )
+        if not isinstance(self.pos_label, Hashable):
+            raise InputTypeError(f"pos_label takes one label, not {self.pos_label!r}.")
         ours = ["overall"] * self.overall + [self.model_column] * self.adds_model_column
         check_no_clash(self.by, ours)
 

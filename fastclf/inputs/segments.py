@@ -55,7 +55,9 @@ def matching(key: pl.Series, value: Any) -> pl.Series:
     with contextlib.suppress(pl.exceptions.PolarsError, TypeError):
         wanted = pl.Series([value])
         if isinstance(value, str) and key.dtype.is_temporal():
-            wanted = wanted.str.to_datetime().cast(key.dtype)
+            wanted = wanted.str.to_datetime(time_zone=getattr(key.dtype, "time_zone", None)).cast(
+                key.dtype
+            )
         elif value is not None and (isinstance(value, str) or key.dtype == pl.String):
             key, wanted = key.cast(pl.String), wanted.cast(pl.String)
         return key.eq_missing(wanted)

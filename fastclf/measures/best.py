@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from fastclf.engine.jit import helper, int64, kernel
 from fastclf.engine.ranking import Ranked
 from fastclf.engine.reduction import Columns, Partial, Reduction, lay_out
 from fastclf.engine.table import Confusion, Table
-from fastclf.engine.types import Array, BoolArray, FloatArray, IntArray
+from fastclf.engine.types import Array, BoolArray, FloatArray, IntArray, frozen
 from fastclf.errors import InputError
 from fastclf.measures.registry import Metric
 
@@ -45,19 +44,28 @@ class Payoff:
     tn: float = 0
 
     def __post_init__(self) -> None:
-        if not all(isinstance(worth, Real) and math.isfinite(worth) for worth in astuple(self)):
+        if not all(
+            isinstance(worth, int | float | np.number) and math.isfinite(worth)
+            for worth in astuple(self)
+        ):
             raise InputError(f"Every payoff must be a finite number, but got {self}.")
 
     def __call__(self, c: Confusion) -> FloatArray:
         return self.tp * c.tp + self.fp * c.fp + self.fn * c.fn + self.tn * c.tn
 
 
-def apply(formula: Formula, c: Confusion) -> FloatArray:
-    """The formula's values, NaN where it is undefined."""
+def _call(formula: Formula, c: Confusion) -> FloatArray:
+    """The cells are shared with other results, so a user's formula gets them read-only."""
     with np.errstate(all="ignore"):
-        values = np.asarray(formula(c), np.float64)
+        values = np.require(formula(Confusion(*map(frozen, c))), np.float64, ["C", "W"])
     if values.shape != c.tp.shape:
         raise InputError(f"{formula!r} must return one value for each confusion matrix.")
+    return values
+
+
+def apply(formula: Formula, c: Confusion) -> FloatArray:
+    """The formula's values, NaN where it is undefined."""
+    values = _call(formula, c)
     infinite = np.isinf(values)
     return np.where(infinite, np.nan, values) if infinite.any() else values
 
@@ -99,8 +107,7 @@ class Best(Reduction):
     def partial(self, table: Table) -> Partial:
         c, (ends, keys, _, _) = table.confusion, table.steps
         floors = self._floors(table.totals)
-        with np.errstate(all="ignore"):
-            values = np.ascontiguousarray(np.broadcast_to(self.objective(c), len(keys)), np.float64)
+        values = _call(self.objective, c)
         best, at = _strictest_best(ends, values, self.sign, floors, self.tolerance)
         picked = (
             column[at] if len(keys) else np.zeros(len(at), column.dtype) for column in (keys, *c)

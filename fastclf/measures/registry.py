@@ -12,7 +12,7 @@ import numpy as np
 from fastclf.engine.jit import kernel
 from fastclf.engine.ranking import Ranked
 from fastclf.engine.reduction import Columns, Reduction
-from fastclf.engine.table import Table
+from fastclf.engine.table import Confusion, Table
 from fastclf.engine.types import FloatArray
 from fastclf.errors import InputError
 
@@ -86,6 +86,17 @@ def _check_name(name: str) -> None:
     """Users may define their own metric again, as in a notebook, but never one of ours."""
     if not name.isidentifier():
         raise InputError(f"{name!r} cannot name a metric. Pass name= with letters, digits and _.")
+    if name in (
+        *Confusion._fields,
+        "threshold",
+        "at",
+        "n",
+        "positives",
+        "model",
+        "class",
+        "overall",
+    ):
+        raise InputError(f"{name!r} is the name of a result column. Choose another name.")
     ours = name in METRICS and METRICS[name].define.__module__.startswith("fastclf.")
     if ours or (re.fullmatch(r"f\d+", name) and "f1" in METRICS):
         raise InputError(f"{name!r} is a built-in metric. Choose another name.")
@@ -113,6 +124,10 @@ def confusion_metric(
     >>> ev.metrics("alerts_per_hit@0.5")["alerts_per_hit@0.5"].item()
     1.5
     """
+    if isinstance(aliases, str) or not (formula is None or callable(formula)):
+        raise InputError(
+            "confusion_metric takes a function; give name= as text, aliases= as a list."
+        )
     decorate = register(
         "confusion", name, aliases=tuple(aliases), range=range, higher_is_better=higher_is_better
     )

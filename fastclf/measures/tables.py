@@ -5,7 +5,7 @@ from numbers import Integral
 
 import numpy as np
 
-from fastclf.engine.keys import WORST_KEY
+from fastclf.engine.keys import BEST_KEY, WORST_KEY
 from fastclf.engine.ranking import Ranked
 from fastclf.engine.table import Confusion
 from fastclf.engine.types import Array, FloatArray, IntArray
@@ -95,10 +95,14 @@ def calibration(ranked: Ranked, count: int, equal_width: bool, whole: bool) -> L
 
 def stability(ranked: Ranked, references: IntArray, count: int) -> Lines:
     """Each segment's PSI against the segment numbered `references[segment]`, if that is not -1."""
-    quantiles = ByWeight.equal(count, split=False)
-    edges = np.maximum.accumulate(quantiles.bins(ranked.reduce(quantiles)).worst_key, axis=1)
-    edges[edges == edges[:, -1:]] = WORST_KEY  # the last bin is open-ended, as is the first
-    binning = ByScore(np.ascontiguousarray(edges[references, :-1]))
+    quantiles = ByWeight.equal(count)
+    *_, best, worst = quantiles.bins(ranked.reduce(quantiles))
+    # A score that fills a whole quantile gets a bin of its own, by an edge just above it.
+    alone = best == worst
+    above = np.where(alone, np.maximum(best, BEST_KEY + 1) - 1, BEST_KEY)
+    edges = np.sort(np.hstack([above, worst]), axis=1)
+    edges[(edges == edges[:, -1:]) & ~alone[:, -1:]] = WORST_KEY  # else the last is open-ended
+    binning = ByScore(edges[references])
     pos, neg, *_ = binning.bins(ranked.reduce(binning))
     shares = (pos + neg) / (pos + neg).sum(axis=1, keepdims=True)
     shares[shares == 0] = EMPTY_SHARE

@@ -50,7 +50,7 @@ def _scores(
     found: list[Any] = []
     for name in wanted:
         with np.errstate(invalid="ignore"):
-            values = formulas[name](c)  # type: ignore[operator]
+            values = formulas[name](c)
         if (undefined := np.isnan(values)).any():
             values[undefined] = 0 if zero_division == "warn" else zero_division
             if (

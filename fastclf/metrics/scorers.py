@@ -69,13 +69,14 @@ class Scorer:
         ]
         return sum(values) / len(values) * (1 if self.metric.higher_is_better else -1)
 
+    def _accept_sample_weight(self) -> bool:
+        """What scikit-learn asks each scorer of a weighted search with several."""
+        return True
+
     def _response(self, estimator: Any) -> Any:
         """Margins where only the order matters, since probabilities can round into ties."""
-        methods = ["decision_function", "predict_proba"]
-        if self.metric.family == "probability":
-            methods = ["predict_proba"]
-        elif not bind(self.name, self.metric).order_only:
-            methods.reverse()
+        order_only = bind(self.name, self.metric).order_only
+        methods = ["decision_function", "predict_proba"] if order_only else ["predict_proba"]
         for method in methods:
             if hasattr(estimator, method):
                 return getattr(estimator, method)

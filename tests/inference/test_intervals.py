@@ -302,3 +302,13 @@ def test_coverage_with_twenty_positives(gap):
     ]
     assert covers >= 0.92
     assert rejects <= 0.065
+
+
+def test_thin_evidence_is_not_taken_for_certainty():
+    y, s = [1] * 20 + [0] * 20, [0.9] * 10 + [0.1] * 30
+    heavy = fc.evaluate_arrays(y, s, sample_weight=[1e3] + [1] * 39).intervals("recall@0.5")
+    constant = fc.evaluate_arrays(y, [0.5] * 40).intervals("log_loss")
+    assert pl.concat([heavy, constant]).select("lower", "upper").rows() == [(None, None)] * 2
+    few = pl.DataFrame({"y": [1, 0] * 4, "a": [1, 1, 0, 0] * 2, "b": [1, 0, 0, 1] * 2})
+    found = one(evaluate(few, ["a", "b"]).compare("recall@0.5", baseline="b"))
+    assert found["lower"] < -0.2 < found["difference"] == 0

@@ -199,3 +199,13 @@ def test_inputs_are_neither_changed_nor_remembered(size):
         array[:] = 1
     for ev, before in zip(evaluations, expected, strict=True):
         assert_same(ev.lift(), before)
+
+
+@pytest.mark.parametrize("limit", [None, 1])
+def test_pandas_keys_keep_their_meaning(limit):
+    data = synthetic().to_pandas().assign(junk=["a", 3] * 300)
+    data["risk"] = pd.Categorical.from_codes(data["g"], ["low", "mid", "high"], ordered=True)
+    data["month"] = pd.period_range("2020-01", periods=3, freq="M")[data["k"] - 1]
+    ev = fc.evaluate(data, label="y", score="a", by=["risk", "month"], memory_limit=limit)
+    found = ev.stability("month", "2020-01").filter(psi=0)
+    assert found.select("risk", "month").rows() == [(r, "2020-01") for r in ("low", "mid", "high")]

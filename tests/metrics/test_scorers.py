@@ -33,7 +33,7 @@ def test_a_real_grid_search_in_two_processes():
         refit="ours lift@top=0.1",
         n_jobs=2,
         error_score="raise",
-    ).fit(X, Y)
+    ).fit(X, Y, sample_weight=1 + (X[:, 0] > 0))
     for ours, theirs in pairs.items():
         assert search.cv_results_[f"mean_test_ours {ours}"] == pytest.approx(
             search.cv_results_[f"mean_test_{theirs}"]
@@ -53,8 +53,9 @@ def test_other_estimators_and_targets():
     assert scorer("roc_auc", pos_label=0)(margins, X, Y) == pytest.approx(
         get_scorer("roc_auc")(margins, X, Y)
     )
-    with pytest.raises(fc.InputError, match="predict_proba"):
-        scorer("brier")(margins, X, Y)
+    for name in ("brier", "f1@0.5"):
+        with pytest.raises(fc.InputError, match="predict_proba"):
+            scorer(name)(margins, X, Y)
     three = Y + (X[:, 0] > 1)
     model = LogisticRegression().fit(X, three)
     assert scorer("average_precision")(model, X, three) == pytest.approx(
