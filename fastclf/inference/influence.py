@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastclf.engine.block import class_sums
+from fastclf.engine.jit import kernel, prefetch
 from fastclf.engine.ranking import Ranked
 from fastclf.engine.reduction import Collect, Columns, Fold
 from fastclf.engine.table import Table
-from fastclf.engine.types import FloatArray
+from fastclf.engine.types import Array, FloatArray
 from fastclf.measures import Measure
 from fastclf.measures.registry import Influence
 
@@ -28,12 +29,23 @@ def _effects(table: Table, influence: Influence) -> FloatArray:
         return effects * table.block.weights if len(table.block.weights) else effects
 
 
+@kernel
+def _exchange(tags: Array, effects: FloatArray, by_input_row: FloatArray, store: bool) -> None:
+    """Store a block's effects by input row, or subtract those stored. Each row is a cache miss."""
+    for i in range(len(tags)):
+        prefetch(by_input_row, tags[min(i + 32, len(tags) - 1)] >> 1)
+        if store:
+            by_input_row[tags[i] >> 1] = effects[i]
+        else:
+            effects[i] -= by_input_row[tags[i] >> 1]
+
+
 def effects_by_input_row(influence: Influence, ranked: Ranked) -> FloatArray:
     """What a second model's effects are paired with."""
     effects = np.empty(ranked.rows)
 
     def store(table: Table) -> Columns:
-        effects[table.block.tags >> 1] = _effects(table, influence)
+        _exchange(table.block.tags, _effects(table, influence), effects, True)
         return ()
 
     ranked.reduce(Collect(store))
@@ -60,8 +72,7 @@ def closed_form(
     def of_block(table: Table) -> FloatArray:
         effects = _effects(table, influence)
         if baseline is not None:
-            with np.errstate(invalid="ignore"):
-                effects -= baseline[table.block.tags >> 1]
+            _exchange(table.block.tags, effects, baseline, False)
         return _squares(table, effects)
 
     variances = np.array(ranked.reduce(Fold(of_block)))

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fastclf.engine.block import NOTHING, Pair
+from fastclf.engine.jit import helper, kernel
 from fastclf.engine.ranking import Ranked
 from fastclf.engine.reduction import Collect, Columns
 from fastclf.engine.table import Confusion, Table, lengths
 from fastclf.engine.types import Array, BoolArray, FloatArray
-from fastclf.measures import confusion
 from fastclf.measures.lines import Lines, Scores, as_counts
 
 
@@ -52,29 +53,46 @@ class Curve:
         return segments, table.scale.decode(keys), real, *values
 
     def _thin(self, table: Table, steps: Array) -> BoolArray:
-        """Keep both ends, and the first point in each of equal stretches of the curve.
-
-        Every point left out is then within one stretch of a point kept, along both ROC axes.
-        """
         assert self.max_points is not None
-        room = self.max_points - self.origin
-        c = table.confusion
-        previous = np.array([table.before, table.totals[:, 0] - table.before]).reshape(4, 1)
-        along = np.concatenate([_progress(Confusion(*previous)), _progress(c)])
-        stretch = np.minimum(np.floor(along * (room - 1)), room - 2)
-        first = stretch[1:] != stretch[:-1]
-        first[table.steps.ends[:-1]] = True
-        first[0] |= not any(table.before)
-        last = c.fn + c.tn == 0
-        return (first & (room > 1)) | last | table.spread(steps <= room)
+        room, (ends, _, pos, neg) = self.max_points - self.origin, table.steps
+        kept = _landmarks(ends, pos, neg, table.before, table.after, table.totals, room)
+        return kept | table.spread(steps <= room)
 
 
-def _progress(c: Confusion) -> FloatArray:
+@helper
+def _along(tp: float, fp: float, positives: float, negatives: float) -> float:
     """From 0 to 1 along a curve. The root favours the top, where precision and lift move fast."""
-    with np.errstate(invalid="ignore"):
-        share = confusion.selection_rate(c)
-        recall, fpr = (np.fmax(rate(c), 0) for rate in (confusion.recall, confusion.fpr))
-    return (recall + fpr + np.sqrt(share)) / 3
+    up, across = tp / positives if positives else 0.0, fp / negatives if negatives else 0.0
+    return (up + across + np.sqrt((tp + fp) / (positives + negatives))) / 3
+
+
+@kernel
+def _landmarks(
+    ends: Array,
+    pos: FloatArray,
+    neg: FloatArray,
+    before: Pair,
+    after: Pair,
+    totals: FloatArray,
+    room: int,
+) -> BoolArray:
+    """Both ends of each curve, and the first point in each of its equal stretches.
+
+    Every point left out is then within one stretch of a point kept, along both ROC axes.
+    """
+    kept, start = np.zeros(len(pos), np.bool_), np.uint32(0)
+    tp, fp = before
+    for s in range(len(ends)):
+        positives, negatives = totals[0, s], totals[1, s]
+        reached = int(_along(tp, fp, positives, negatives) * (room - 1)) if tp + fp else -1
+        for i in range(start, ends[s]):
+            tp, fp = tp + pos[i], fp + neg[i]
+            stretch = min(int(_along(tp, fp, positives, negatives) * (room - 1)), room - 2)
+            kept[i], reached = stretch > reached, stretch
+        if s < len(ends) - 1 or after == NOTHING:
+            kept[ends[s] - 1] = True
+        start, (tp, fp) = ends[s], NOTHING
+    return kept
 
 
 def counts(ranked: Ranked, whole: bool) -> Lines:
