@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from fastclf.engine.ranking import rank
+from fastclf.engine.table import run_numbers
 from fastclf.errors import InputError, InputTypeError
 from fastclf.inputs.intake import intake
 from fastclf.inputs.request import Request
@@ -70,7 +71,7 @@ def _of_groups(
     flat = (column.explode(empty_as_null=False, keep_nulls=False) for column in lists)
     data: dict[str, Any] = dict(zip(names, flat, strict=True))
     if len(sizes) > 1:
-        data[_GROUP] = np.arange(len(sizes), dtype=np.uint32).repeat(sizes.to_numpy())
+        data[_GROUP] = run_numbers(sizes.cum_sum().to_numpy().copy(), 0)
     else:
         request = replace(request, by=())
     batch = intake(data, request)

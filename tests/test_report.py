@@ -33,7 +33,8 @@ def test_in_a_browser(tmp_path):
         playwright.chromium.launch(executable_path=browser_path) as browser,
     ):
         page = browser.new_page(offline=True)
-        page.on("console", complaints.append), page.on("pageerror", complaints.append)
+        for event in ("console", "pageerror"):
+            page.on(event, lambda complaint: complaints.append(complaint))
         page.on("request", lambda request: requests.append(request.url))
         page.goto(url)
         assert page.inner_text("h1") == "<i>May</i>"

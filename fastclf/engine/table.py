@@ -79,9 +79,7 @@ class Table:
 
     def segment_numbers(self, ends: Array) -> Array:
         """The segment of each row or step, given where the pieces end among them."""
-        if len(ends) == 1:
-            return np.full(ends[0], self.first, np.uint32)
-        return np.arange(self.first, self.first + len(ends), dtype=np.uint32).repeat(lengths(ends))
+        return run_numbers(ends, self.first)
 
     def spread(self, per_piece: Array) -> Array:
         """One value a piece, as something that broadcasts against one value a step."""
@@ -93,6 +91,17 @@ def lengths(ends: Array) -> IntArray:
     sizes = ends.astype(np.int64)
     sizes[1:] -= ends[:-1]
     return sizes
+
+
+@kernel
+def run_numbers(ends: Array, first: int) -> Array:
+    """For each entry of runs that end at `ends`, its run's number, counting from `first`."""
+    numbers, start = np.empty(ends[-1], np.uint32), np.uint32(0)
+    for run in range(len(ends)):
+        for i in range(start, ends[run]):
+            numbers[i] = first + run
+        start = ends[run]
+    return numbers
 
 
 @kernel

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastclf.engine.block import NOTHING, Pair
-from fastclf.engine.jit import helper, kernel
+from fastclf.engine.jit import helper, int64, kernel
 from fastclf.engine.ranking import Ranked
 from fastclf.engine.reduction import Collect, Columns
 from fastclf.engine.table import Confusion, Table, lengths
@@ -54,23 +54,26 @@ class Curve:
 
     def _thin(self, table: Table, steps: Array) -> BoolArray:
         assert self.max_points is not None
-        room, (ends, _, pos, neg) = self.max_points - self.origin, table.steps
-        kept = _landmarks(ends, pos, neg, table.before, table.after, table.totals, room)
+        room, c = self.max_points - self.origin, table.confusion
+        kept = _landmarks(
+            table.steps.ends, c.tp, c.fp, table.before, table.after, table.totals, room
+        )
         return kept | table.spread(steps <= room)
 
 
 @helper
-def _along(tp: float, fp: float, positives: float, negatives: float) -> float:
-    """From 0 to 1 along a curve. The root favours the top, where precision and lift move fast."""
+def _stretch(tp: float, fp: float, positives: float, negatives: float, room: int) -> int:
+    """How far along a curve a point is. The root favours the top, where precision moves fast."""
     up, across = tp / positives if positives else 0.0, fp / negatives if negatives else 0.0
-    return (up + across + np.sqrt((tp + fp) / (positives + negatives))) / 3
+    along = (up + across + np.sqrt((tp + fp) / (positives + negatives))) / 3
+    return min(int(along * (room - 1)), room - 2) if tp + fp else -1
 
 
 @kernel
 def _landmarks(
     ends: Array,
-    pos: FloatArray,
-    neg: FloatArray,
+    tp: FloatArray,
+    fp: FloatArray,
     before: Pair,
     after: Pair,
     totals: FloatArray,
@@ -80,18 +83,19 @@ def _landmarks(
 
     Every point left out is then within one stretch of a point kept, along both ROC axes.
     """
-    kept, start = np.zeros(len(pos), np.bool_), np.uint32(0)
-    tp, fp = before
+    kept, low = np.zeros(len(tp), np.bool_), 0
     for s in range(len(ends)):
-        positives, negatives = totals[0, s], totals[1, s]
-        reached = int(_along(tp, fp, positives, negatives) * (room - 1)) if tp + fp else -1
-        for i in range(start, ends[s]):
-            tp, fp = tp + pos[i], fp + neg[i]
-            stretch = min(int(_along(tp, fp, positives, negatives) * (room - 1)), room - 2)
-            kept[i], reached = stretch > reached, stretch
-        if s < len(ends) - 1 or after == NOTHING:
-            kept[ends[s] - 1] = True
-        start, (tp, fp) = ends[s], NOTHING
+        positives, negatives, stop = totals[0, s], totals[1, s], int64(ends[s])
+        reached = _stretch(before[0], before[1], positives, negatives, room) if s == 0 else -1
+        while low < stop:
+            high = stop
+            while low < high:  # bisect for the next stretch
+                middle = (low + high) >> 1
+                further = _stretch(tp[middle], fp[middle], positives, negatives, room) > reached
+                low, high = (low, middle) if further else (middle + 1, high)
+            if low < stop:
+                kept[low], reached = True, _stretch(tp[low], fp[low], positives, negatives, room)
+        kept[stop - 1] |= s < len(ends) - 1 or after == NOTHING
     return kept
 
 

@@ -9,7 +9,7 @@ from fastclf.errors import InputError, check_choice, warn
 from fastclf.inputs import numbers
 from fastclf.measures import confusion
 from fastclf.measures.best import apply
-from fastclf.metrics.conventions import mean
+from fastclf.metrics.conventions import as_weights, mean
 from fastclf.metrics.pairs import Pairs
 from fastclf.metrics.targets import as_labels
 
@@ -46,15 +46,26 @@ def accuracy_score(
     y_true: Any, y_pred: Any, *, normalize: bool = True, sample_weight: Any = None
 ) -> float:
     """The share, or number, of rows whose label (or whole set of labels) is right."""
-    pairs = Pairs.of(y_true, y_pred, sample_weight)
-    if pairs.kind == "multilabel-indicator":
-        exact = numbers.row_sums(pairs.true.codes ^ pairs.predicted.codes) == 0
-        weights = pairs.row_weights
-        right, total = (weights * exact).sum(), weights.sum()
+    if _is_text(y_true) and _is_text(y_pred) and y_true.shape == y_pred.shape:
+        hits = y_true == y_pred  # which is quicker than finding out what the classes are
+        right, total = _tally(hits, as_weights(sample_weight, hits, "y_pred")[0])
+    elif (pairs := Pairs.of(y_true, y_pred, sample_weight)).kind == "multilabel-indicator":
+        hits = numbers.row_sums(pairs.true.codes ^ pairs.predicted.codes) == 0
+        right, total = _tally(hits, pairs.weights)
     else:
         c = pairs.by_class(pairs.classes)
         right, total = c.tp.sum(), (c.tp + c.fn).sum()
     return float(right / total if normalize else right)
+
+
+def _is_text(labels: Any) -> bool:
+    return (
+        type(labels) is np.ndarray and labels.dtype.kind == "U" and labels.ndim == 1 <= len(labels)
+    )
+
+
+def _tally(hits: Array, weights: Array) -> tuple[Any, Any]:
+    return (weights[hits].sum(), weights.sum()) if len(weights) else (hits.sum(), len(hits))
 
 
 def balanced_accuracy_score(

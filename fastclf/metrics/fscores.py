@@ -10,7 +10,6 @@ import numpy as np
 
 from fastclf.engine.table import Confusion
 from fastclf.errors import InputError, check_choice, warn
-from fastclf.inputs import numbers
 from fastclf.measures import confusion
 from fastclf.metrics.conventions import mean, warn_undefined
 from fastclf.metrics.pairs import Pairs
@@ -62,10 +61,10 @@ def _scores(
         if average is not None:
             values = values.item() if len(values) == 1 else mean(values, weights, skip_nan=True)
         found.append(values)
-    whole = sample_weight is None and c.tp.any()
-    if pairs.kind == "multilabel-indicator":
-        whole = sample_weight is None or numbers.as_array(sample_weight).dtype.kind in "biu"
-    return [*found, None if average else support.astype(np.int64) if whole else support]
+    return [
+        *found,
+        None if average else support if len(pairs.weights) else support.astype(np.int64),
+    ]
 
 
 def _labels(pairs: Pairs, labels: Any, pos_label: Any, average: str | None) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import jinja2
 import vl_convert
+from altair.utils.schemapi import debug_mode
 from markupsafe import Markup
 
 from fastclf import __version__, atomic, text
@@ -39,9 +40,10 @@ def write_report(
 ) -> Path:
     atomic.check_target(path, evaluation._files)
     content = Content(evaluation, names(metrics, "metrics"), baseline)
-    page = _TEMPLATES.get_template("template.html").render(
-        title=title or "Classifier evaluation", report=content, version=__version__, thin=THIN
-    )
+    with debug_mode(False):  # Altair would check each of our charts against its schema
+        page = _TEMPLATES.get_template("template.html").render(
+            title=title or "Classifier evaluation", report=content, version=__version__, thin=THIN
+        )
     with atomic.replacing(path) as out:
         out.write(page.encode())
     return path

@@ -42,6 +42,9 @@ class Cluster:
         return list(dask.compute(*tasks, scheduler=self._client))
 
     def persist(self, tasks: Iterable[Any]) -> list[Any]:
+        client = getattr(dask.base.get_scheduler(scheduler=self._client), "__self__", None)
+        if isinstance(client, distributed.Client):  # `dask.persist` may fetch the results from it
+            return list(client.persist(list(tasks)))
         return list(dask.persist(*tasks, scheduler=self._client))
 
     def run_each(self, tasks: Sequence[parts.Task], handles: Sequence[Any]) -> list[list[Partial]]:

@@ -5,7 +5,7 @@ import dask.dataframe as dd
 import polars as pl
 import pytest
 from click.testing import CliRunner
-from distributed import Client, LocalCluster, SchedulerPlugin
+from distributed import Client, LocalCluster, SchedulerPlugin, futures_of
 
 import fastclf as fc
 from fastclf.cli import main
@@ -42,12 +42,8 @@ def test_a_giant_segment_is_split_across_a_real_cluster(client):
     with dask.config.set(scheduler=client):
         ev = fc.evaluate(on_dask(data), **OPTIONS)
         assert_same_answers(ev, fc.evaluate(data, **OPTIONS))
-    held = {
-        worker
-        for key, workers in client.who_has().items()
-        if "settle" in str(key)
-        for worker in workers
-    }
+    parts = futures_of([part.handle for ranked in ev._layout.levels[0] for part in ranked._parts])
+    held = {worker for workers in client.who_has(parts).values() for worker in workers}
     assert len(held) == 2
     assert len(ev._layout.levels[0][0].ledgers) > 4
 
