@@ -72,7 +72,7 @@ SETTINGS = {
 if __name__ == "__main__":
     print("| data | metric | covers | rejects equal models |\n| --- | --- | --- | --- |")
     for title, setting in SETTINGS.items():
-        found = simulate(int(sys.argv[1]) if sys.argv[1:] else 4000, *setting)
+        found = simulate(int(sys.argv[1]) if sys.argv[1:] else 2000, *setting)
         for metric in setting[0]:
             covers, rejects = found[metric]
             print(f"| {title} | `{metric}` | {covers:.1%} | {rejects:.1%} |", flush=True)

@@ -2,7 +2,7 @@
 
     python -m benchmarks.peers [SECTION ...]
 
-The sections are auc, segments, shapes, expressions, inference, drop_in, start and files.
+The sections are auc, segments, shapes, expressions, inference, drop_in, start, files and report.
 """
 
 import functools
@@ -40,7 +40,7 @@ def contest(title, ours, peers, read=lambda result: result, tolerance=1e-9):
         np.testing.assert_allclose(
             read(peer()), expected, rtol=tolerance, err_msg=f"{title}: {name}"
         )
-    times = race({"fastclf": ours, **peers})
+    times = race({"fastclf": ours, **peers}, seconds=1.5 * (1 + len(peers)))
     own, fastest = times.pop("fastclf"), min(peers, key=times.get)
     row(title, show(own), f"{fastest} {show(times[fastest])}", f"{times[fastest] / own:.1f}x")
 
@@ -262,11 +262,22 @@ def files():
             )
 
 
+def report():
+    """Has no peer: the whole command, in a new process."""
+    with tempfile.TemporaryDirectory() as folder:
+        workloads.frame(10 * M, 100, models=2).write_parquet(Path(folder, "data.parquet"))
+        line = "-m fastclf report data.parquet --label y --score s --score s1 --by g"
+        options = {"cwd": folder, "check": True, "capture_output": True}
+        times = race({"": lambda: subprocess.run([sys.executable, *line.split()], **options)})
+        size = Path(folder, "report.html").stat().st_size
+    row("`fastclf report`, 10M, 2 models, 100 segments", show(times[""]), "", f"{size / M:.1f} MB")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", DeprecationWarning)
     sections = {
         f.__name__: f
-        for f in (auc, segments, shapes, expressions, inference, drop_in, start, files)
+        for f in (auc, segments, shapes, expressions, inference, drop_in, start, files, report)
     }
     print("| work | fastclf | fastest peer | ratio |\n| --- | --- | --- | --- |")
     for section in sys.argv[1:] or sections:
