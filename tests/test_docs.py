@@ -1,0 +1,48 @@
+"""The manual's examples run, what they show is what they print, and its links lead somewhere."""
+
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from fastclf.cli import main
+from fastclf.measures import METRICS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_and_links(page, tmp_path, monkeypatch):
+    text, names = page.read_text("utf-8"), {"__name__": "manual"}
+    for target in re.findall(r"\]\(([^)#]+)[^)]*\)", text):
+        assert (page.parent / target).exists(), target
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    for language, code in re.findall(r"^```(python|console)\n(.*?)^```", text, re.M | re.S):
+        if language == "console":
+            check_commands(code)
+            continue
+        try:
+            exec(compile(code, page.name, "exec"), names)
+        except OSError as error:
+            if "omp" not in str(error) or os.environ.get("CI"):
+                raise
+            pytest.skip(f"LightGBM needs the system's OpenMP library: {error}")
+
+
+def check_commands(transcript):
+    for entry in transcript.replace("\\\n", "").split("$ fastclf ")[1:]:
+        command, _, shown = entry.partition("\n")
+        result = CliRunner().invoke(main, shlex.split(command), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        assert not shown or result.stdout == shown
+
+
+def test_every_metric_is_defined_in_the_manual():
+    text = (ROOT / "docs/metrics.md").read_text("utf-8")
+    assert [name for name in METRICS if not re.search(f"`{name}[`@]", text)] == []
