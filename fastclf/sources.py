@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -22,6 +23,9 @@ from fastclf.layout import Layout
 from fastclf.scale import spill
 
 Fetch = Callable[[str], Any]
+
+NEEDS_ALL_ROWS: ContextVar[str | None] = ContextVar("needs_all_rows", default=None)
+"""What a caller is going to ask that cannot run in parts, so that it is refused before the work."""
 
 
 class Options(NamedTuple):
@@ -102,12 +106,14 @@ def _from_lazy(
     if is_all:
         table = pl.concat(held) if held else frame.clear().collect()
         return in_memory(table, request, origin, fetch, rereads=True)
+    _check_can_split()
     return Evaluation(spill.spill(held, batches, request, limit), origin, None, options.limit)
 
 
 def _on_dask(data: Any, request: Request, options: Options, origin: str) -> Evaluation:
     from fastclf.scale import cluster
 
+    _check_can_split()
     client = cluster.Cluster(options.scheduler)
     rows = spill.part_rows(request, options.limit or 10**9)
     if frames.is_dask(data):
@@ -116,6 +122,14 @@ def _on_dask(data: Any, request: Request, options: Options, origin: str) -> Eval
     else:
         batches = cluster.slices_of(data, rows, client)
     return Evaluation(cluster.on_dask(batches, request, rows, client), origin, None, options.limit)
+
+
+def _check_can_split() -> None:
+    if use := NEEDS_ALL_ROWS.get():
+        raise InputError(
+            f"This job would run in parts (on disk or on Dask), but {use} needs all rows in "
+            "memory. Raise memory_limit, or use a sample that fits."
+        )
 
 
 def _unlisted_markers(request: Request) -> list[str]:

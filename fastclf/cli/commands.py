@@ -58,6 +58,18 @@ def main() -> None:
     """
 
 
+def _resampling(metrics: tuple[str, ...], how: dict[str, Any]) -> str | None:
+    from fastclf.evaluation import DEFAULT_METRICS
+    from fastclf.inference.study import Options
+    from fastclf.measures import resolve
+
+    asked = Options(
+        how["level"], how["method"], how["resamples"], how["seed"], bool(how["cluster"])
+    )
+    names = (n for n in metrics or DEFAULT_METRICS if asked.method_for(resolve(n)) == "bootstrap")
+    return next((f"the bootstrap for {name!r}" for name in names), None)
+
+
 def _include(baseline: str | None, data: dict[str, Any]) -> str | None:
     """The baseline as `--score` spells it. If it is not among them, it is added."""
     from fastclf.files.header import fold
@@ -91,7 +103,8 @@ def evaluate(
     for name in how if not intervals else ():
         if context.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT:
             raise click.UsageError(f"--{name} only applies with --intervals.")
-    ev = options.load(data, [output], metrics)
+    use = _resampling(metrics, how) if intervals else None
+    ev = options.load(data, [output], metrics, needs_all_rows=use)
     _show(ev.intervals(*metrics, **how) if intervals else ev.metrics(*metrics), form, output)
 
 
@@ -195,7 +208,7 @@ def compare(
     """Paired tests of each model against a baseline."""
     how = options.take(data, [*options.INFERENCE, "adjust"])
     baseline = _include(baseline, data)
-    ev = options.load(data, [output], metrics)
+    ev = options.load(data, [output], metrics, needs_all_rows="pairing models")
     _show(ev.compare(*metrics, baseline=baseline or data["score"][0], **how), form, output)
 
 
@@ -238,7 +251,10 @@ def check(rules: Path, form: str, output: Path | None, **data: Any) -> None:
 
     also, (parsed, defaults) = options.take(data, ["json", "markdown", "junit"]), read(rules)
     defaults["overall"] = not all(rule.per_segment for rule in parsed)
-    ev = options.load(data, [output, *also.values()], defaults=defaults, also_read=[rules])
+    use = "pairing models" if any(rule.baseline for rule in parsed) else None
+    ev = options.load(
+        data, [output, *also.values()], defaults=defaults, also_read=[rules], needs_all_rows=use
+    )
     verdict = judge(ev, parsed)
     if output:
         click.echo(verdict, err=True)

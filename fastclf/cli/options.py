@@ -121,12 +121,14 @@ def load(
     metrics: Iterable[str] = (),
     defaults: dict[str, Any] | None = None,
     also_read: Iterable[Path] = (),
+    needs_all_rows: str | None = None,
 ) -> "Evaluation":
     """Evaluate the file, once all that can be checked without reading it has been."""
     from fastclf import atomic
     from fastclf.api import evaluate
     from fastclf.files.paths import expand
     from fastclf.measures import resolve
+    from fastclf.sources import NEEDS_ALL_ROWS
 
     given = {name: value for name, value in options.items() if value not in (None, ())}
     settings = (defaults or {}) | given
@@ -142,4 +144,8 @@ def load(
         atomic.check_target(path, inputs)
     if len({path.resolve() for path in targets}) < len(targets):
         raise InputError("Two outputs have the same path. Give each its own.")
-    return evaluate(file, **settings)
+    token = NEEDS_ALL_ROWS.set(needs_all_rows)
+    try:
+        return evaluate(file, **settings)
+    finally:
+        NEEDS_ALL_ROWS.reset(token)

@@ -1,5 +1,6 @@
 """Apply rules to an evaluation."""
 
+import math
 from collections.abc import Sequence
 
 import polars as pl
@@ -64,54 +65,49 @@ def _check_applies(rule: Rule, layout: Layout) -> None:
         raise InputError(f"The rule {rule.title!r} cannot be judged. {reason}")
 
 
-def _judge(evaluation: Evaluation, rule: Rule) -> Outcome:
-    layout = evaluation._layout
-    keys, model = layout.request.by, layout.request.model_column
-    table = evaluation.metrics(rule.metric)
+def _results(evaluation: Evaluation, rule: Rule) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The `metrics` row of each segment and model that a rule can be about, and its result."""
+    request = evaluation._layout.request
+    table, model = evaluation.metrics(rule.metric), request.model_column
     if rule.baseline is None:
-        value = table[rule.metric]
-        low, high = (
-            x if x is not None else s * float("inf") for x, s in ((rule.min, -1), (rule.max, 1))
-        )
-        passed, bounds = value.is_between(low, high), {}
+        low = -math.inf if rule.min is None else rule.min
+        high = math.inf if rule.max is None else rule.max
+        found = table[rule.metric].to_frame("value")
+        passed = pl.col("value").is_between(low, high)
     else:
         table = table.filter(table[model] != rule.baseline)
         paired = evaluation.compare(
             rule.metric, baseline=rule.baseline, level=rule.level, cluster=rule.cluster
         )
-        value, bounds = paired["difference"], {end: paired[end] for end in ("lower", "upper")}
-        gain = paired["lower"] if resolve(rule.metric).metric.higher_is_better else -paired["upper"]
-        passed = gain >= -rule.margin
+        found = paired.select(value="difference", lower="lower", upper="upper")
+        rising = resolve(rule.metric).metric.higher_is_better
+        passed = (pl.col("lower") if rising else -pl.col("upper")) >= -rule.margin
+    keys = [table[key] for key in request.by if key != model]
+    status = pl.when(passed).then(pl.lit("passed")).when(~passed).then(pl.lit("failed"))
+    return table, found.select(
+        (pl.struct(keys) if keys else pl.lit(None)).alias("segment"),
+        table[model].cast(pl.String).alias("model"),
+        table["n"],
+        pl.all(),
+        status=status.otherwise(pl.lit("undefined")),
+    )
 
+
+def _judge(evaluation: Evaluation, rule: Rule) -> Outcome:
+    table, results = _results(evaluation, rule)
     large = (table["n"] >= rule.min_rows) & (table["positives"] >= rule.min_positives)
     chosen = pl.repeat(True, table.height, eager=True)
     if rule.model is not None:
-        chosen &= table[model] == rule.model
+        chosen &= table[evaluation._layout.request.model_column] == rule.model
     for key, wanted in rule.where.items():
-        options = wanted if isinstance(wanted, list) else [wanted]
-        masks = [segments.matching(table[key], option) & chosen for option in options]
-        if absent := [
-            o for o, mask in zip(options, masks, strict=True) if not (mask & large).any()
-        ]:
-            return Outcome(
-                rule,
-                pl.DataFrame(),
-                0,
-                f"no segment that is large enough has {key} = {absent[0]!r}",
-            )
-        chosen = pl.select(pl.any_horizontal(masks) if masks else chosen & False).to_series()
-    status = pl.when(passed).then(pl.lit("passed")).when(~passed).then(pl.lit("failed"))
-    results = (
-        pl.select(
-            segment=pl.struct(table[key] for key in keys if key != model)
-            if set(keys) - {model}
-            else None,
-            model=table[model].cast(pl.String),
-            n=table["n"],
-            value=value,
-        )
-        .with_columns(**bounds, status=status.otherwise(pl.lit("undefined")))
-        .filter(chosen & large)
-    )
-    problem = None if results.height else "no segment matches it and is large enough"
-    return Outcome(rule, results, int((chosen & ~large).sum()), problem)
+        candidates, chosen = chosen, chosen & False
+        for value in wanted if isinstance(wanted, list) else [wanted]:
+            named = segments.matching(table[key], value) & candidates
+            if not (named & large).any():
+                problem = f"no segment that is large enough has {key} = {value!r}"
+                return Outcome(rule, results.clear(), 0, problem)
+            chosen |= named
+    results, skipped = results.filter(chosen & large), int((chosen & ~large).sum())
+    if results.is_empty():
+        return Outcome(rule, results, skipped, "no segment matches it and is large enough")
+    return Outcome(rule, results, skipped, None)

@@ -25,7 +25,7 @@ class Outcome(NamedTuple):
 
     @property
     def failures(self) -> pl.DataFrame:
-        return self.results if self.problem else self.results.filter(pl.col("status") != "passed")
+        return self.results.filter(pl.col("status") != "passed")
 
     @property
     def passed(self) -> bool:

@@ -115,6 +115,8 @@ def test_users_text_stays_text():
         (f"evaluate *.parquet {COLUMNS} --output data.parquet", "is an input"),
         (f"evaluate data.csv {COLUMNS} --output no/where.csv", "a folder that exists"),
         (f"lift data.csv {COLUMNS} -o out.xlsx", "Pass --format"),
+        (f"compare data.csv {COLUMNS} --memory-limit 1kB", "would run in parts"),
+        (f"evaluate data.csv {COLUMNS} --memory-limit 1kB --intervals", "would run in parts"),
         (f"lift data.csv {COLUMNS} --bins ten", "'ten' is not a number"),
         (f"threshold data.csv {COLUMNS} --payoff hit=3", "tp=100,fp=-5"),
         ("compare data.csv --label y --pos-label 2 --score a", "two or more models"),
