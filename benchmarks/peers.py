@@ -2,7 +2,7 @@
 
     python -m benchmarks.peers [SECTION ...]
 
-The sections are auc, segments, shapes, expressions, inference, drop_in, start, files and report.
+Sections: auc, segments, shapes, expressions, inference, drop_in, start, files, growth, report.
 """
 
 import functools
@@ -262,6 +262,14 @@ def files():
             )
 
 
+def growth():
+    small = jobs.JOBS["auc"](M)
+    for millions in (10, 100):
+        large = jobs.JOBS["auc"](millions * M)
+        cost(f"AUC, {millions}M", large, "a tenth of the rows", small)
+        small = large
+
+
 def report():
     """Has no peer: the whole command, in a new process."""
     with tempfile.TemporaryDirectory() as folder:
@@ -277,7 +285,18 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", DeprecationWarning)
     sections = {
         f.__name__: f
-        for f in (auc, segments, shapes, expressions, inference, drop_in, start, files, report)
+        for f in (
+            auc,
+            segments,
+            shapes,
+            expressions,
+            inference,
+            drop_in,
+            start,
+            files,
+            growth,
+            report,
+        )
     }
     print("| work | fastclf | fastest peer | ratio |\n| --- | --- | --- | --- |")
     for section in sys.argv[1:] or sections:

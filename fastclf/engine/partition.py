@@ -60,7 +60,9 @@ def _deal(sample: Sample, low: int, high: int, out: Rows) -> list[int]:
     def count(at: slice) -> Array:
         return _count(scores[at], values[at], scale.sign, scale.flip, on, bits)
 
-    range_of, cursors, ends = _plan(np.array(threads.run(count, stripes, size)), BLOCK_ROWS)
+    # Past some hundreds of ranges the scatter slows down more than larger ranges would.
+    target = min(max(size // 500, BLOCK_ROWS), 2 * BLOCK_ROWS)
+    range_of, cursors, ends = _plan(np.array(threads.run(count, stripes, size)), target)
 
     def scatter(stripe: int) -> None:
         at = stripes[stripe]
