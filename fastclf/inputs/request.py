@@ -70,6 +70,8 @@ class Request:
             )
         if not isinstance(self.pos_label, Hashable):
             raise InputTypeError(f"pos_label takes one label, not {self.pos_label!r}.")
+        if patterns := [key for key in self.by if key.startswith("^") and key.endswith("$")]:
+            raise InputError(f"Polars would read the key {patterns[0]!r} as a pattern. Rename it.")
         ours = ["overall"] * self.overall + [self.model_column] * self.adds_model_column
         check_no_clash(self.by, ours)
 

@@ -80,6 +80,7 @@ def test_bad_arrays(y, s, message):
     [
         ({"score": "A"}, "Unknown column 'A'. Did you mean 'a'"),
         ({"by": "region"}, "Unknown column 'region'. Choose from 'y', 'a'"),
+        ({"by": "^g$"}, "as a pattern"),
         ({"score": []}, "at least one"),
         ({"score": ["a", "a"]}, "'a' twice"),
         ({"label": [0, 1]}, "evaluate_arrays"),
