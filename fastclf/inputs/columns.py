@@ -8,7 +8,7 @@ import polars as pl
 from fastclf.engine import threads
 from fastclf.engine.types import Array, BoolArray, FloatArray
 from fastclf.errors import InputError, InputTypeError
-from fastclf.inputs.numbers import as_array, as_vector, native, score_hint
+from fastclf.inputs.numbers import PROBA_HINT, as_array, as_vector, native, score_hint
 
 Column = Array | pl.Series
 """An array holds plain numbers or Booleans. All else, and any column with nulls, is a Series."""
@@ -33,8 +33,8 @@ def as_column(values: Any, name: str) -> Column:
                 values if isinstance(values, list) and np.ndim(values[0]) == 0 else array.tolist()
             )
             items = [None if item != item else item for item in items]
-            mixed = {type(item) for item in items} <= {int, float, type(None)}
-            return _from_series(pl.Series(name, items, strict=not mixed))
+            numeric = {type(item) for item in items} <= {int, float, type(None)}
+            return _from_series(pl.Series(name, items, strict=not numeric))
         return pl.Series(name, array)
     except InputError:
         raise
@@ -64,13 +64,12 @@ def _from_series(series: pl.Series) -> Column:
             f"{series.name!r} holds Python objects. Convert it to numbers or text."
         )
     if isinstance(dtype, pl.Array | pl.List):
-        hint = "For the output of predict_proba, pass [:, 1]."
-        raise InputTypeError(f"{series.name!r} holds several values a row ({dtype}). {hint}")
-    plain = dtype == pl.Boolean or (dtype.is_numeric() and not _is_wide(dtype))
+        raise InputTypeError(f"{series.name!r} holds several values a row ({dtype}). {PROBA_HINT}")
+    plain = dtype == pl.Boolean or (dtype.is_numeric() and not is_wide(dtype))
     return to_numpy(series) if plain and not series.has_nulls() else series
 
 
-def _is_wide(dtype: pl.DataType) -> bool:
+def is_wide(dtype: pl.DataType) -> bool:
     return dtype.is_decimal() or "128" in str(dtype)
 
 

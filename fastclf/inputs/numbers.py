@@ -15,6 +15,7 @@ from fastclf.inputs.faults import Fault
 LARGEST = sys.float_info.max
 SMALLEST = 5e-324
 MAX_WEIGHT = 1e290  # so that no sum of weights overflows
+PROBA_HINT = "For the output of predict_proba, pass [:, 1]."
 
 
 def as_array(values: Any) -> Array:
@@ -39,7 +40,7 @@ def as_vector(values: Array, name: str, hint: str = "") -> Array:
 
 
 def score_hint(values: Array) -> str:
-    return "For the output of predict_proba, pass [:, 1]." if values.shape[1:] == (2,) else ""
+    return PROBA_HINT if values.shape[1:] == (2,) else ""
 
 
 def native(values: Array, name: str) -> Array:

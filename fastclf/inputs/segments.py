@@ -13,7 +13,7 @@ from fastclf.engine.rows import Codes
 from fastclf.engine.table import Table
 from fastclf.engine.types import Array, IntArray
 from fastclf.errors import InputTypeError
-from fastclf.inputs.columns import to_numpy
+from fastclf.inputs.columns import is_wide, to_numpy
 from fastclf.inputs.factorize import factorize
 
 _CHUNK = 1 << 17
@@ -109,7 +109,7 @@ def _encode_one(series: pl.Series, typed: bool) -> Codes:
         return Codes(np.zeros(len(series), np.uint32))
     if dtype == pl.Boolean:
         physical = series.cast(pl.UInt8)
-    if physical.dtype.is_integer() and "128" not in str(physical.dtype):
+    if physical.dtype.is_integer() and not is_wide(physical.dtype):
         values = to_numpy(physical.fill_null(strategy="max") if series.has_nulls() else physical)
         low, high = threads.extremes(values)
         if _is_narrow(high - low, len(series)) and high < 2**63 - 1:
