@@ -3,18 +3,17 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fastclf.version import __version__ as __version__
+
 if TYPE_CHECKING:
-    from fastclf.api import evaluate, evaluate_arrays, evaluate_counts
+    from fastclf.api import check, evaluate, evaluate_arrays, evaluate_counts
     from fastclf.engine.table import Confusion
     from fastclf.engine.threads import get_threads, set_threads
     from fastclf.errors import InputError
     from fastclf.evaluation import Evaluation
     from fastclf.expression import expr
-    from fastclf.gate import check
     from fastclf.measures.best import Payoff
     from fastclf.measures.registry import confusion_metric
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Confusion",
@@ -37,7 +36,7 @@ _HOMES = {
     "Evaluation": "evaluation",
     "InputError": "errors",
     "Payoff": "measures.best",
-    "check": "gate",
+    "check": "api",
     "confusion_metric": "measures.registry",
     "evaluate": "api",
     "evaluate_arrays": "api",

@@ -1,11 +1,20 @@
-"""The three ways to make an `Evaluation`."""
+"""The functions that users call."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fastclf import sources
+from fastclf.backends.abilities import Needs
+from fastclf.backends.driver import Placement
+from fastclf.engine.memory import parse_size
+from fastclf.errors import InputError
 from fastclf.evaluation import Evaluation
+from fastclf.inputs.opening import open_source
 from fastclf.inputs.request import Request, names
+from fastclf.inputs.sources import Source
+from fastclf.results.state import State
+
+if TYPE_CHECKING:
+    from fastclf.gate import Verdict
 
 Names = str | Iterable[str]
 
@@ -26,6 +35,7 @@ def evaluate(
     scheduler: Any = None,
     encoding: str | None = None,
     sheet: str | None = None,
+    needs: Needs | None = None,
 ) -> Evaluation:
     """Sort each score column of a table once, within each segment.
 
@@ -46,6 +56,7 @@ def evaluate(
         scheduler: A Dask client or scheduler address to run on.
         encoding: A text file's encoding, if it is not UTF-8.
         sheet: A workbook's sheet, if several have the columns.
+        needs: What will be asked, so that a back end that cannot do it refuses before the work.
 
     >>> import fastclf as fc, polars as pl
     >>> df = pl.DataFrame({"y": [0, 1, 0, 1], "p": [1, 9, 7, 3], "shop": ["a", "a", "b", "b"]})
@@ -63,7 +74,7 @@ def evaluate(
         missing=missing,
         overall=overall,
     )
-    return sources.load(data, request, sources.Options(memory_limit, scheduler, encoding, sheet))
+    return _evaluate(open_source(data, encoding, sheet), request, memory_limit, scheduler, needs)
 
 
 def evaluate_arrays(
@@ -90,7 +101,7 @@ def evaluate_arrays(
         missing=missing,
     )
     arrays = {"y_true": y_true, "score": y_score, "sample_weight": sample_weight}
-    return sources.in_memory(arrays, request, "arrays")
+    return _evaluate(Source(arrays, "arrays"), request)
 
 
 def evaluate_counts(
@@ -127,4 +138,31 @@ def evaluate_counts(
         missing=missing,
         overall=overall,
     )
-    return sources.load(data, request, sources.Options(memory_limit, scheduler, encoding, sheet))
+    return _evaluate(open_source(data, encoding, sheet), request, memory_limit, scheduler)
+
+
+def check(evaluation: Evaluation, rules: Any) -> "Verdict":
+    """Judge an evaluation by rules: a TOML file, or its `[[rule]]` tables as dictionaries.
+
+    A rule fails where its metric is undefined, and if it matches no segment.
+
+    >>> import fastclf as fc
+    >>> ev = fc.evaluate_arrays([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
+    >>> fc.check(ev, [{"metric": "roc_auc", "min": 0.7}]).assert_passed()
+    """
+    if not isinstance(evaluation, Evaluation):
+        raise InputError("check takes an Evaluation. Make one with fastclf.evaluate.")
+    from fastclf.gate import judge
+
+    return judge.check(evaluation.state, rules)
+
+
+def _evaluate(
+    source: Source,
+    request: Request,
+    memory_limit: str | int | None = None,
+    scheduler: Any = None,
+    needs: Needs | None = None,
+) -> Evaluation:
+    limit = None if memory_limit is None else parse_size(memory_limit)
+    return Evaluation(State.of(source, request, Placement(limit, scheduler, needs or {})))

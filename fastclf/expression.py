@@ -11,11 +11,12 @@ import polars as pl
 from fastclf.engine.ranking import rank
 from fastclf.engine.table import run_numbers
 from fastclf.errors import InputError, InputTypeError
+from fastclf.inputs import segments
 from fastclf.inputs.intake import intake
 from fastclf.inputs.request import Request
-from fastclf.layout import nullable
 from fastclf.measures import Metric, compute, resolve
 from fastclf.measures.names import bind
+from fastclf.results.frames import nullable
 
 _GROUP = "\0group"
 
@@ -78,7 +79,7 @@ def _of_groups(
     batch.findings.verdict(request)
     if metric.family == "probability":
         batch.findings.check_probabilities(request, name)
-    (sample,) = batch.samples
+    sample = batch.samples[0]._replace(codes=segments.encode(batch.keys))
     ranking, values = rank(sample), np.full(len(sizes), np.nan)
     values[ranking.codes + sample.codes.low] = compute([bind(name, metric).recipe], ranking)[0]
     return nullable(name, values)

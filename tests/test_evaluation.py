@@ -10,7 +10,7 @@ import pytest
 from sklearn import metrics as sk
 
 import fastclf as fc
-from fastclf.inputs import sorting
+from fastclf.backends import memory as in_memory
 from tests.support import assert_same, synthetic
 
 MATRIX = ["threshold", "tp", "fp", "fn", "tn"]
@@ -45,7 +45,7 @@ def test_counts_are_integers_unless_they_can_be_fractional():
 
 
 def test_each_score_is_sorted_once_and_once_more_for_overall():
-    with mock.patch.object(sorting, "rank", wraps=sorting.rank) as rank:
+    with mock.patch.object(in_memory, "rank", wraps=in_memory.rank) as rank:
         ev = fc.evaluate(synthetic(), label="y", score=["a", "b"], by="g", overall=True)
     assert rank.call_count == 4
     with mock.patch("fastclf.engine.ranking.sort_rows", side_effect=AssertionError):

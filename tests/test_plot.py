@@ -89,12 +89,12 @@ def test_one_class_and_infinite_scores_still_draw(name):
 
 @pytest.mark.parametrize("limit", [None, 1])
 def test_a_choice_of_segments_keeps_their_results(limit, monkeypatch):
-    monkeypatch.setattr("fastclf.scale.spill.PART_ROWS", range(100, 101))
+    monkeypatch.setattr("fastclf.backends.disk.PART_ROWS", range(100, 101))
     with engine(40):
         ev = fc.evaluate(
             synthetic(segments=9), label="y", score="a", by="g", weight="w", memory_limit=limit
         )
-    some = ev._view(ev._layout.only(np.array([1, 2, 5, 7])).only(np.array([0, 1, 3])))
+    some = fc.Evaluation(ev.state.only(np.array([1, 2, 5, 7])).only(np.array([0, 1, 3])))
     for ask in (lambda e: e.metrics(), lambda e: e.roc(), lambda e: e.intervals("roc_auc")):
         assert_same(ask(some), ask(ev).filter(pl.col("g").is_in([1, 2, 7])))
 

@@ -67,7 +67,7 @@ def test_pooling_later_equals_pooling_at_once(weight):
         for by in ("g", None)
     )
     assert_same(
-        late._view(late._layout.pooled()).compare(baseline="a", resamples=9),
+        fc.Evaluation(late.state.pooled()).compare(baseline="a", resamples=9),
         early.compare(baseline="a", resamples=9),
     )
 

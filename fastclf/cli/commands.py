@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from fastclf import __version__
 from fastclf.cli import options
 from fastclf.errors import InputError, MissingExtraError
+from fastclf.version import __version__
 
 _KEYWORDS = "pos_label|missing|sheet|encoding|memory_limit|max_points|weight|method|at"
 
@@ -59,9 +59,9 @@ def main() -> None:
 
 
 def _resampling(metrics: tuple[str, ...], how: dict[str, Any]) -> str | None:
-    from fastclf.evaluation import DEFAULT_METRICS
     from fastclf.inference.study import Options
     from fastclf.measures import resolve
+    from fastclf.results.state import DEFAULT_METRICS
 
     asked = Options(
         how["level"], how["method"], how["resamples"], how["seed"], bool(how["cluster"])
@@ -72,7 +72,7 @@ def _resampling(metrics: tuple[str, ...], how: dict[str, Any]) -> str | None:
 
 def _include(baseline: str | None, data: dict[str, Any]) -> str | None:
     """The baseline as `--score` spells it. If it is not among them, it is added."""
-    from fastclf.files.header import fold
+    from fastclf.inputs.files.header import fold
 
     if baseline is None or baseline in data["score"]:
         return baseline
@@ -255,7 +255,7 @@ def check(rules: Path, form: str, output: Path | None, **data: Any) -> None:
     ev = options.load(
         data, [output, *also.values()], defaults=defaults, also_read=[rules], needs_all_rows=use
     )
-    verdict = judge(ev, parsed)
+    verdict = judge(ev.state, parsed)
     if output:
         click.echo(verdict, err=True)
     for kind, path in [(form, output), *(pair for pair in also.items() if pair[1])]:

@@ -124,11 +124,11 @@ def load(
     needs_all_rows: str | None = None,
 ) -> "Evaluation":
     """Evaluate the file, once all that can be checked without reading it has been."""
-    from fastclf import atomic
     from fastclf.api import evaluate
-    from fastclf.files.paths import expand
+    from fastclf.backends.abilities import Ability
+    from fastclf.inputs.files.paths import expand
     from fastclf.measures import resolve
-    from fastclf.sources import NEEDS_ALL_ROWS
+    from fastclf.output import atomic
 
     given = {name: value for name, value in options.items() if value not in (None, ())}
     settings = (defaults or {}) | given
@@ -144,8 +144,5 @@ def load(
         atomic.check_target(path, inputs)
     if len({path.resolve() for path in targets}) < len(targets):
         raise InputError("Two outputs have the same path. Give each its own.")
-    token = NEEDS_ALL_ROWS.set(needs_all_rows)
-    try:
-        return evaluate(file, **settings)
-    finally:
-        NEEDS_ALL_ROWS.reset(token)
+    needs = {Ability.RESAMPLE: needs_all_rows} if needs_all_rows else {}
+    return evaluate(file, **settings, needs=needs)

@@ -11,7 +11,7 @@ import click
 import polars as pl
 from wcwidth import wcswidth
 
-from fastclf import atomic, text
+from fastclf.output import atomic, text
 
 MOST_ROWS = 1000  # in a table on a terminal
 

@@ -1,7 +1,7 @@
 """A block is a run of the (segment, best score first) order that knows its place in the whole.
 
-The rows that one segment has in one block are a *piece*. Only a block's first piece can have rows
-before it, and only its last can have rows after it.
+The rows that one segment has in one block are a *piece*. Among stored blocks, only a first piece
+can have rows before it, and only a last one rows after it.
 """
 
 import itertools
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastclf.engine.jit import kernel
+from fastclf.engine.rows import COPIES, NO_PAYLOADS, Payloads, label_of, row_of
 from fastclf.engine.types import Array, FloatArray, IntArray
 
 Pair = tuple[float, float]  # positive weight, negative weight
@@ -41,18 +42,51 @@ class Block(NamedTuple):
     keys: IntArray
     tags: Array
     weights: FloatArray
-    copies: FloatArray
     ends: Array
     ledger: Ledger
     steps: int  # distinct scores, counted within each piece
+    payloads: Payloads = NO_PAYLOADS
+    frequencies: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        keys: IntArray,
+        tags: Array,
+        weights: FloatArray,
+        ends: Array,
+        codes: Array,
+        payloads: Payloads = NO_PAYLOADS,
+        frequencies: bool = False,
+    ) -> "Block":
+        """From rows that are in order already, and each piece's end and code."""
+        ledger, steps = Ledger(codes, class_sums(ends, tags, weights)), count_steps(ends, keys)
+        return cls(keys, tags, weights, ends, ledger, steps, payloads, frequencies)
+
+    @property
+    def labels(self) -> Array:
+        return label_of(self.tags)
+
+    @property
+    def input_rows(self) -> Array:
+        return row_of(self.tags)
+
+    @property
+    def copies(self) -> FloatArray:
+        """How many observations each row stands for. Empty if that is always one."""
+        return self.weights if self.frequencies else self.payloads.get(COPIES, self.weights[:0])
+
+    @property
+    def nbytes(self) -> int:
+        columns = self.keys, self.tags, self.weights, self.ends, *self.payloads.values()
+        return sum(column.nbytes for column in columns)
 
     def piece(self, index: int) -> "Block":
         rows = slice(self.ends[index - 1] if index else 0, self.ends[index])
         keys, tags, weights = self.keys[rows], self.tags[rows], self.weights[rows]
-        copies = weights if self.copies is self.weights else self.copies[rows]
-        ends = np.array([len(keys)], np.uint32)
-        ledger = self.ledger.take(np.array([index]))
-        return Block(keys, tags, weights, copies, ends, ledger, count_steps(ends, keys))
+        payloads = {name: column[rows] for name, column in self.payloads.items()}
+        ends, codes = np.array([len(keys)], np.uint32), self.ledger.codes[index : index + 1]
+        return Block.of(keys, tags, weights, ends, codes, payloads, self.frequencies)
 
 
 @kernel

@@ -36,14 +36,15 @@ def collapse(ranking: Ranking) -> Flat:
 
 
 def _as_it_is(table: Table) -> Columns:
-    return table.segment_numbers(table.block.ends), *table.block[:4]
+    block = table.block
+    return table.segment_numbers(block.ends), block.keys, block.tags, block.weights, block.copies
 
 
 def _merged(table: Table) -> Columns:
     block, (ends, keys, pos, neg) = table.block, table.steps
     weights = np.column_stack([neg, pos]).ravel()
     cells = np.flatnonzero(weights)
-    if len(block.weights) and block.copies is not block.weights:
+    if len(block.weights) and not block.frequencies:
         # Rows of unequal weight vary as much as (sum w)^2 / sum(w^2) equal ones (Kish).
         squares = np.square(block.weights / table.by_row(pos, neg))
         _, _, of_pos, of_neg = table.tally(squares / block.copies if len(block.copies) else squares)

@@ -24,7 +24,7 @@ def is_one_block(rows: int) -> bool:
 def partition(sample: Sample) -> list[Rows]:
     """The rows as consecutive ranges of the final order. No tie straddles two ranges."""
     size = len(sample.scores)
-    labels, scores, scale, weights, codes, _ = sample
+    labels, scores, scale, weights, codes, *_ = sample
     rows = Rows(
         np.empty(size, np.int64),
         np.empty(size, np.uint32),
@@ -49,7 +49,7 @@ def partition(sample: Sample) -> list[Rows]:
 
 def _deal(sample: Sample, low: int, high: int, out: Rows) -> list[int]:
     """Fill `out` range by range, keeping the rows' order within each. Returns the ranges' ends."""
-    labels, scores, scale, weights, codes, _ = sample
+    labels, scores, scale, weights, codes, *_ = sample
     size = len(scores)
     bits = min((size // BLOCK_ROWS).bit_length() + 7, 16)
     on = _ruler(low, high, codes.low, codes.high, bits, scale.octave)

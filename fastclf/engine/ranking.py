@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from fastclf.engine import threads
-from fastclf.engine.block import Block, Ledger, Place, class_sums, count_steps, find_pieces, stitch
+from fastclf.engine.block import Block, Ledger, Place, class_sums, find_pieces, stitch
 from fastclf.engine.keys import Scale
 from fastclf.engine.partition import partition
 from fastclf.engine.radix import sort_rows
@@ -22,18 +22,20 @@ from fastclf.engine.reduction import (
     merge_cells,
     merge_each,
 )
-from fastclf.engine.rows import Rows, Sample
+from fastclf.engine.rows import Codes, Rows, Sample, label_of, row_of
 from fastclf.engine.table import Table, lengths
 from fastclf.engine.types import Array, FloatArray, IntArray
 
 BATCH_SEGMENTS = 50_000
+_TAGS = "tags"
 
 
-class Ranked(ABC):
+class Ranking(ABC):
     """Sorted rows, wherever they are kept. Their segments are numbered from 0, in code order."""
 
     def __init__(self, ledgers: Sequence[Ledger], scale: Scale, rows: int, place: Place) -> None:
         self.ledgers, self.scale, self.rows = ledgers, scale, rows
+        self.input_rows = rows  # above every row number
         self.places = stitch(ledgers, place)
         self.segments = self.places[-1].first + len(ledgers[-1].codes) - place.first
 
@@ -42,8 +44,15 @@ class Ranked(ABC):
         """Run the reductions, all in one pass."""
 
     @abstractmethod
-    def only(self, segments: IntArray) -> "Ranked":
-        """Some segments, given by rising number, without sorting again. Models no longer pair."""
+    def only(self, segments: IntArray) -> "Ranking":
+        """Some segments, given by rising number, without sorting again."""
+
+    @abstractmethod
+    def merged(self, groups: IntArray) -> "Ranking":
+        """With segment s as part of segment `groups[s]`, or left out where that is -1.
+
+        The new numbers run from 0 without a gap.
+        """
 
     def _pieces(self, segments: IntArray) -> Iterator[tuple[int, IntArray]]:
         """Each run that has some of `segments`, and which of its pieces they are."""
@@ -52,7 +61,7 @@ class Ranked(ABC):
             if start < stop:
                 yield run, segments[start:stop] - place.first
 
-    def batches(self) -> Sequence["Ranked"]:
+    def batches(self) -> Sequence["Ranking"]:
         """The same segments in groups, few enough that their partial results stay small."""
         return [self]
 
@@ -93,13 +102,16 @@ class Ranked(ABC):
         return merge_cells(parts, [join] * len(found[0])).columns if len(parts) > 1 else found[0]
 
 
-class Ranking(Ranked):
+class MemoryRanking(Ranking):
     """Sorted rows in this process's memory."""
 
-    def __init__(self, blocks: list[Block], scale: Scale, place: Place = Place()) -> None:
+    def __init__(
+        self, blocks: list[Block], scale: Scale, place: Place = Place(), input_rows: int = 0
+    ) -> None:
         rows = sum([len(block.keys) for block in blocks])
         super().__init__([block.ledger for block in blocks], scale, rows, place)
         self.blocks = blocks
+        self.input_rows = input_rows or rows  # a view has fewer rows than its input
 
     def partials(self, reductions: Sequence[Reduction]) -> list[Partial]:
         def of_block(index: int) -> list[Partial]:
@@ -129,13 +141,11 @@ class Ranking(Ranked):
         threads.run(write, range(len(sizes)), self.rows)
         return whole
 
-    def only(self, segments: IntArray, place: Place = Place()) -> "Ranking":
-        pieces = self._pieces(segments)
-        return Ranking(
-            [self.blocks[b].piece(i) for b, some in pieces for i in some], self.scale, place
-        )
+    def only(self, segments: IntArray, place: Place = Place()) -> "MemoryRanking":
+        blocks = [self.blocks[b].piece(i) for b, some in self._pieces(segments) for i in some]
+        return MemoryRanking(blocks, self.scale, place, self.input_rows)
 
-    def batches(self) -> Sequence[Ranked]:
+    def batches(self) -> Sequence[Ranking]:
         if self.segments <= BATCH_SEGMENTS:
             return [self]
         starts = [0]
@@ -145,49 +155,57 @@ class Ranking(Ranked):
             ):
                 starts.append(index)
         return [
-            Ranking(self.blocks[a:b], self.scale) for a, b in itertools.pairwise([*starts, None])
+            MemoryRanking(self.blocks[a:b], self.scale, input_rows=self.input_rows)
+            for a, b in itertools.pairwise([*starts, None])
         ]
 
-    def pooled(self) -> "Ranking":
-        """All segments as one: a second sort, of the rows in their input order."""
-        keys, labels = np.empty(self.rows, np.int64), np.empty(self.rows, np.uint8)
-        weights, copies = (np.empty(self.rows * bool(len(c))) for c in self.blocks[0][2:4])
+    def merged(self, groups: IntArray) -> "MemoryRanking":
+        """One more sort, of the rows kept. Each keeps its input row number."""
 
-        def restore(block: Block) -> None:
-            rows = (block.tags >> 1).astype(np.intp)
-            keys[rows], labels[rows] = block.keys, block.tags & 1
-            for column, values in ((weights, block.weights), (copies, block.copies)):
-                column[rows[: len(values)]] = values
+        def kept(table: Table) -> Columns:
+            block, codes = table.block, groups[table.segment_numbers(table.block.ends)]
+            columns = codes, block.tags, block.keys, block.weights, *block.payloads.values()
+            rows = np.flatnonzero(codes >= 0)
+            return [column[rows] if len(column) else column for column in columns]
 
-        threads.run(restore, self.blocks, self.rows)
-        copies = weights if self.counted else copies
-        sample = Sample(labels, keys, self.scale.of_keys, weights, copies=copies)
-        return Ranking(rank(sample).blocks, self.scale)
+        codes, tags, keys, weights, *carried = self.reduce(Collect(kept))
+        like = self.blocks[0]
+        sample = Sample(
+            label_of(tags).astype(np.uint8),
+            keys,
+            self.scale.of_keys,
+            weights,
+            Codes(codes, 0, int(groups.max())),
+            {**dict(zip(like.payloads, carried, strict=True)), _TAGS: tags},
+            like.frequencies,
+        )
+        blocks = [
+            block._replace(
+                tags=block.payloads[_TAGS], payloads={n: block.payloads[n] for n in like.payloads}
+            )
+            for block in rank(sample).blocks
+        ]
+        return MemoryRanking(blocks, self.scale, input_rows=self.input_rows)
 
     def _table(self, index: int) -> Table:
-        return Table(self.blocks[index], self.places[index], self.scale)
+        return Table.at(self.blocks[index], self.places[index], self.scale)
 
     @property
     def counted(self) -> bool:
-        block = self.blocks[0]
-        return block.copies is block.weights or not len(block.weights)
+        return self.blocks[0].frequencies or not len(self.blocks[0].weights)
 
 
-def rank(sample: Sample) -> Ranking:
+def rank(sample: Sample) -> MemoryRanking:
     """Sort `sample`. The result shares no memory with it."""
 
     def settle(rows: Rows) -> Block:
         keys, tags, weights, codes = rows
         sort_rows(keys, tags, weights, codes, sample.scale.octave)
-        ends, piece_codes = find_pieces(codes, len(keys))
-        ledger = Ledger(piece_codes, class_sums(ends, tags, weights))
-        if sample.copies is sample.weights:
-            copies = weights
-        else:
-            copies = sample.copies[tags >> 1] if len(sample.copies) else weights[:0]
-        return Block(keys, tags, weights, copies, ends, ledger, count_steps(ends, keys))
+        payloads = {name: column.take(row_of(tags)) for name, column in sample.payloads.items()}
+        pieces = find_pieces(codes, len(keys))
+        return Block.of(keys, tags, weights, *pieces, payloads, sample.frequencies)
 
-    return Ranking(threads.run(settle, partition(sample), len(sample.scores)), sample.scale)
+    return MemoryRanking(threads.run(settle, partition(sample), len(sample.scores)), sample.scale)
 
 
 def _observations(table: Table) -> FloatArray:

@@ -36,7 +36,7 @@ def lay_out(parts: Sequence[Partial], blanks: Sequence[Any] = ()) -> tuple[Parti
 
     Where two have a cell the earlier is laid. The later values come back too, with their cells.
     """
-    origin = filled = parts[0].first
+    origin = filled = min([part.first for part in parts])
     laid, again = [], []
     cells: list[int] = []
     for first, columns in parts:

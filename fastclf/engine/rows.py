@@ -1,9 +1,11 @@
 """Rows, as they come in and as the engine keeps them."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastclf.engine.jit import helper
 from fastclf.engine.keys import Scale
 from fastclf.engine.types import Array, FloatArray, IntArray, frozen
 
@@ -12,6 +14,28 @@ MAX_ROWS = 2**31 - 1  # what a tag can number
 # An absent column is an empty one, so that one compiled kernel serves with it and without.
 NO_CODES = frozen(np.empty(0, np.uint32))
 NO_WEIGHTS = frozen(np.empty(0, np.float64))
+
+
+Payloads = Mapping[str, Array]
+NO_PAYLOADS: Payloads = {}
+
+COPIES = "copies"
+"""The payload of how many independent observations each weighted row stands for, if not one."""
+
+AMOUNTS = "amounts"
+"""The payload of each row's amount, times its weight."""
+
+
+@helper
+def label_of(tag: Any) -> Any:
+    """1 for a positive row and 0 for a negative one, of a tag or of an array of tags."""
+    return tag & 1
+
+
+@helper
+def row_of(tag: Any) -> Any:
+    """The row's number in the input, of a tag or of an array of tags."""
+    return tag >> 1
 
 
 class Codes(NamedTuple):
@@ -25,8 +49,8 @@ class Codes(NamedTuple):
 class Sample(NamedTuple):
     """One model's validated input: contiguous, no NaN, every weight positive and finite.
 
-    `copies` says how many independent observations each row stands for, where that is not one.
-    For aggregated counts it is `weights` itself.
+    `payloads` are further columns that follow their rows through the sort, by name. With
+    `frequencies`, a weight says how many observations its row stands for.
     """
 
     labels: Array
@@ -34,7 +58,8 @@ class Sample(NamedTuple):
     scale: Scale
     weights: FloatArray = NO_WEIGHTS
     codes: Codes = Codes()
-    copies: FloatArray = NO_WEIGHTS
+    payloads: Payloads = NO_PAYLOADS
+    frequencies: bool = False
 
 
 class Rows(NamedTuple):

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastclf.engine.block import NOTHING, Block, Pair, Place
+from fastclf.engine.block import NOTHING, Block, Place
 from fastclf.engine.jit import kernel
 from fastclf.engine.keys import Scale
-from fastclf.engine.types import Array, FloatArray, IntArray
+from fastclf.engine.types import Array, BoolArray, FloatArray, IntArray
 
 
 class Confusion(NamedTuple):
@@ -29,15 +29,28 @@ class Steps(NamedTuple):
 
 
 class Table:
-    """What a metric sees of one block. It is worked out on demand and lives while in cache."""
+    """What a metric sees of one block. It is worked out on demand and lives while in cache.
+
+    The pieces belong to consecutive segments from `first` on, and may be empty. `before` and
+    `after` are the positive and the negative weight that each has in other blocks: 2 x pieces.
+    """
 
     __slots__ = ("_confusion", "_steps", "after", "before", "block", "first", "scale")
 
-    def __init__(self, block: Block, place: Place, scale: Scale) -> None:
+    def __init__(
+        self, block: Block, scale: Scale, first: int, before: FloatArray, after: FloatArray
+    ) -> None:
         self.block, self.scale = block, scale
-        self.first, self.before, self.after = place
+        self.first, self.before, self.after = first, before, after
         self._steps: Steps | None = None
         self._confusion: Confusion | None = None
+
+    @classmethod
+    def at(cls, block: Block, place: Place, scale: Scale) -> "Table":
+        before, after = np.zeros((2, 2, len(block.ends)))
+        if place.before != NOTHING or place.after != NOTHING:
+            before[:, 0], after[:, -1] = place.before, place.after
+        return cls(block, scale, place.first, before, after)
 
     @property
     def steps(self) -> Steps:
@@ -66,12 +79,12 @@ class Table:
     @property
     def totals(self) -> FloatArray:
         """The positive and the negative weight of each piece's whole segment."""
-        totals = self.block.ledger.sums
-        if self.before != NOTHING or self.after != NOTHING:
-            totals = totals.copy()
-            totals[:, 0] += self.before
-            totals[:, -1] += self.after
-        return totals
+        return self.block.ledger.sums + self.before + self.after
+
+    @property
+    def opening(self) -> BoolArray:
+        """Which pieces hold the first rows of their segment."""
+        return (self.before[0] + self.before[1] == 0) & (lengths(self.block.ends) > 0)
 
     @property
     def segments(self) -> slice:
@@ -134,14 +147,13 @@ def tally(
 
 @kernel
 def _cumulate(
-    ends: Array, pos: FloatArray, neg: FloatArray, before: Pair, after: Pair
+    ends: Array, pos: FloatArray, neg: FloatArray, before: FloatArray, after: FloatArray
 ) -> FloatArray:
     counts = np.empty((4, len(pos)))
     start = np.uint64(0)
     for s in range(len(ends)):
         stop = np.uint64(ends[s])
-        tp, fp = before if s == 0 else NOTHING
-        fn, tn = after if s == len(ends) - 1 else NOTHING
+        tp, fp, fn, tn = before[0, s], before[1, s], after[0, s], after[1, s]
         for i in range(start, stop):  # both ways at once: nothing is subtracted, so nothing cancels
             tp, fp = tp + pos[i], fp + neg[i]
             counts[0, i], counts[1, i] = tp, fp

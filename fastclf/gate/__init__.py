@@ -1,6 +1,5 @@
 """A CI gate: rules about metrics, judged on an evaluation."""
 
-from fastclf.gate.judge import check
 from fastclf.gate.verdict import Outcome, Verdict
 
-__all__ = ["Outcome", "Verdict", "check"]
+__all__ = ["Outcome", "Verdict"]

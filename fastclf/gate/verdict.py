@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 
 import polars as pl
 
-from fastclf import text
 from fastclf.gate.rules import Rule
+from fastclf.output import text
 
 MOST_LISTED = 20  # failures of one rule in text and Markdown; JSON and JUnit list all
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastclf.engine import threads
-from fastclf.engine.block import Block, Ledger, class_sums, count_steps
+from fastclf.engine.block import Block
 from fastclf.engine.collapse import Flat, collapse, flatten
 from fastclf.engine.keys import Scale
-from fastclf.engine.ranking import Ranking
+from fastclf.engine.ranking import MemoryRanking
 from fastclf.engine.types import Array, FloatArray
 from fastclf.inference.draws import POISSON, resample
 from fastclf.measures.registry import Recipe, compute
-from fastclf.progress import progress
+from fastclf.output.progress import progress
 
 TASK_ROWS = 100_000  # rows x resamples that one thread takes at a time
 _WAVE = 64  # tasks whose results are held at once
@@ -46,11 +46,7 @@ class _Source(NamedTuple):
         ends, keys, tags, weights = resample(
             ends, *rows[1:], units, np.uint64(seed), draws.start, len(draws), POISSON
         )
-        ledger = Ledger(ends, class_sums(ends, tags, weights))  # a lone block's codes go unused
-        ranking = Ranking(
-            [Block(keys, tags, weights, weights[:0], ends, ledger, count_steps(ends, keys))],
-            self.scale,
-        )
+        ranking = MemoryRanking([Block.of(keys, tags, weights, ends, codes=ends)], self.scale)
         return compute(recipes, ranking).reshape(len(recipes), len(draws), -1)
 
 
@@ -65,7 +61,7 @@ def _join_negatives(rows: Flat) -> Flat:
 
 
 def _sources(
-    rankings: Sequence[Ranking], clusters: Array | None, order_only: bool
+    rankings: Sequence[MemoryRanking], clusters: Array | None, order_only: bool
 ) -> list[_Source]:
     """A unit is a cluster, or a place in the first model's order, which only ties can shuffle."""
     counted, alone = rankings[0].counted, len(rankings) == 1 and clusters is None
@@ -102,7 +98,7 @@ def _tasks(bounds: Array, resamples: int) -> Iterator[tuple[slice, range]]:
 
 def bootstrap(
     recipes: Sequence[Recipe],
-    rankings: Sequence[Ranking],
+    rankings: Sequence[MemoryRanking],
     estimates: FloatArray,
     resamples: int,
     seed: int,

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
-from fastclf.engine.ranking import Ranked
+from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns
 from fastclf.engine.table import Confusion
 from fastclf.engine.types import FloatArray
@@ -69,7 +69,7 @@ def _wilson(share: FloatArray, pull: FloatArray) -> Bounds:
 
 
 def unseen(
-    measure: Measure, columns: Columns, ranked: Ranked, sizes: FloatArray, level: float
+    measure: Measure, columns: Columns, ranking: Ranking, sizes: FloatArray, level: float
 ) -> Bounds:
     """Bounds for a sample that shows no spread, from the rows that it may by chance have missed.
 
@@ -80,12 +80,12 @@ def unseen(
     if not isinstance(point, Point):
         low, high = measure.range
         if math.isinf(high - low):
-            return np.full(ranked.segments, np.nan), np.full(ranked.segments, np.nan)
-        share = (measure.recipe.finish(columns, ranked) - low) / (high - low)
+            return np.full(ranking.segments, np.nan), np.full(ranking.segments, np.nan)
+        share = (measure.recipe.finish(columns, ranking) - low) / (high - low)
         lower, upper = _wilson(share, z2 / sizes.min(axis=0))
         return low + (high - low) * lower, low + (high - low) * upper
-    c = point.select(columns, ranked).confusion
-    positive, negative = z2 * np.array(ranked.totals) / sizes
+    c = point.select(columns, ranking).confusion
+    positive, negative = z2 * np.array(ranking.totals) / sizes
     values = [
         apply(measure.metric.define, c._replace(**{field: getattr(c, field) + extra}))
         for field, extra in zip(Confusion._fields, [positive, negative] * 2, strict=True)

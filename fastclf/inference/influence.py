@@ -6,7 +6,7 @@ import numpy as np
 
 from fastclf.engine.block import class_sums
 from fastclf.engine.jit import kernel, prefetch
-from fastclf.engine.ranking import Ranked
+from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Collect, Columns, Fold
 from fastclf.engine.table import Table
 from fastclf.engine.types import Array, FloatArray
@@ -40,15 +40,15 @@ def _exchange(tags: Array, effects: FloatArray, by_input_row: FloatArray, store:
             effects[i] -= by_input_row[tags[i] >> 1]
 
 
-def effects_by_input_row(influence: Influence, ranked: Ranked) -> FloatArray:
+def effects_by_input_row(influence: Influence, ranking: Ranking) -> FloatArray:
     """What a second model's effects are paired with."""
-    effects = np.empty(ranked.rows)
+    effects = np.empty(ranking.input_rows)
 
     def store(table: Table) -> Columns:
         _exchange(table.block.tags, _effects(table, influence), effects, True)
         return ()
 
-    ranked.reduce(Collect(store))
+    ranking.reduce(Collect(store))
     return effects
 
 
@@ -63,7 +63,7 @@ def _squares(table: Table, effects: FloatArray) -> FloatArray:
 def closed_form(
     measure: Measure,
     influence: Influence,
-    ranked: Ranked,
+    ranking: Ranking,
     sizes: FloatArray,
     baseline: FloatArray | None,
 ) -> Noise:
@@ -75,23 +75,23 @@ def closed_form(
             _exchange(table.block.tags, effects, baseline, False)
         return _squares(table, effects)
 
-    variances = np.array(ranked.reduce(Fold(of_block)))
+    variances = np.array(ranking.reduce(Fold(of_block)))
     if measure.metric.closed_form == "delong":
-        rows = np.array(ranked.sizes)
+        rows = np.array(ranking.sizes)
         variances *= rows / (rows - 1)
     total = variances.sum(axis=0)
     welch = 1 / (np.square(variances / total) / (sizes - 1)).sum(axis=0)
     return Noise(np.sqrt(total), welch)
 
 
-def effective_sizes(ranked: Ranked) -> FloatArray:
+def effective_sizes(ranking: Ranking) -> FloatArray:
     """How many equally weighted positives, and negatives, would be as informative (Kish)."""
-    if ranked.counted:
-        return np.array(ranked.sizes)
+    if ranking.counted:
+        return np.array(ranking.sizes)
 
     def share(table: Table) -> tuple[FloatArray, FloatArray]:
         ones, (positives, negatives) = np.ones(len(table.steps.keys)), table.totals
         return ones / table.spread(positives), ones / table.spread(negatives)
 
-    squares = np.array(ranked.reduce(Fold(lambda table: _squares(table, _effects(table, share)))))
+    squares = np.array(ranking.reduce(Fold(lambda table: _squares(table, _effects(table, share)))))
     return np.where(squares > 0, 1 / squares, 0)

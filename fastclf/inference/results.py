@@ -122,12 +122,12 @@ def _may_agree_by_chance(study: Study, fit: Fit) -> Array | bool:
     """Whether two models could well make the same decisions on these rows, yet differ on others."""
     if not isinstance(point := fit.measure.recipe.reduction, Point):
         return False
-    cells = point.select(fit.columns, fit.ranked).confusion
+    cells = point.select(fit.columns, fit.ranking).confusion
     return ~np.all(cells, axis=0) | (study.sizes.min(axis=0) < _LARGE)
 
 
 def _unseen(study: Study, fit: Fit) -> bounds.Bounds:
-    return bounds.unseen(fit.measure, fit.columns, fit.ranked, study.sizes, study.options.level)
+    return bounds.unseen(fit.measure, fit.columns, fit.ranking, study.sizes, study.options.level)
 
 
 def _spread(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastclf.engine.collapse import flatten
-from fastclf.engine.ranking import Ranked, Ranking
+from fastclf.engine.ranking import MemoryRanking, Ranking
 from fastclf.engine.reduction import Columns
 from fastclf.engine.types import Array, FloatArray
 from fastclf.errors import InputError, check_choice
@@ -62,13 +62,13 @@ class Fit(NamedTuple):
     """One measure on one model."""
 
     measure: Measure
-    ranked: Ranked
+    ranking: Ranking
     columns: Columns
     estimate: FloatArray
 
     def influence(self) -> Influence:
         assert self.measure.recipe.influence is not None
-        return self.measure.recipe.influence(self.columns, self.ranked)
+        return self.measure.recipe.influence(self.columns, self.ranking)
 
 
 class Study:
@@ -77,17 +77,17 @@ class Study:
     def __init__(
         self,
         measures: Sequence[Measure],
-        models: Sequence[Ranked],
+        models: Sequence[Ranking],
         options: Options,
         clusters: Array | None,
     ) -> None:
         self.models, self.options, self.clusters = models, options, clusters
         self.methods = [options.method_for(measure) for measure in measures]
         self.fits: list[list[Fit]] = []  # by model, then by measure
-        for ranked in models:
-            found = reduce_each([measure.recipe.reduction for measure in measures], ranked)
+        for ranking in models:
+            found = reduce_each([measure.recipe.reduction for measure in measures], ranking)
             pairs = zip(measures, found, strict=True)
-            self.fits.append([Fit(m, ranked, c, m.recipe.finish(c, ranked)) for m, c in pairs])
+            self.fits.append([Fit(m, ranking, c, m.recipe.finish(c, ranking)) for m, c in pairs])
 
     @cached_property
     def sizes(self) -> FloatArray:
@@ -98,7 +98,7 @@ class Study:
     @cached_property
     def _clusters_by_class(self) -> FloatArray:
         ranking = self.models[0]
-        assert isinstance(ranking, Ranking)
+        assert isinstance(ranking, MemoryRanking)
         assert self.clusters is not None
         rows = flatten(ranking)
         # [ segment: 31 bits | is negative: 1 bit | cluster: 32 bits ]
@@ -133,16 +133,16 @@ class Study:
         fits, baseline = [fits[index] for fits in self.fits], None
         if len(fits) > 1:
             first = fits.pop(0)
-            baseline = influence.effects_by_input_row(first.influence(), first.ranked)
+            baseline = influence.effects_by_input_row(first.influence(), first.ranking)
         return [
-            influence.closed_form(fit.measure, fit.influence(), fit.ranked, self.sizes, baseline)
+            influence.closed_form(fit.measure, fit.influence(), fit.ranking, self.sizes, baseline)
             for fit in fits
         ]
 
     def _resample(self, indices: list[int], order_only: bool) -> list[list[Noise]]:
         if not indices:
             return []
-        rankings = [ranked for ranked in self.models if isinstance(ranked, Ranking)]
+        rankings = [ranking for ranking in self.models if isinstance(ranking, MemoryRanking)]
         estimates = np.array([[fits[i].estimate for i in indices] for fits in self.fits])
         estimates = estimates[1:] - estimates[0] if len(rankings) > 1 else estimates
         recipes = [self.fits[0][i].measure.recipe for i in indices]

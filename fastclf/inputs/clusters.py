@@ -1,12 +1,12 @@
 """The cluster column, which is only named when an interval is asked for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from fastclf.engine.ranking import Ranking
+from fastclf.engine.ranking import MemoryRanking
 from fastclf.engine.rows import Sample
 from fastclf.engine.types import Array
 from fastclf.errors import InputError
@@ -15,17 +15,18 @@ from fastclf.inputs.columns import as_series, missing_rows
 from fastclf.inputs.faults import Fault
 from fastclf.inputs.intake import intake
 from fastclf.inputs.request import Request, check_columns
+from fastclf.inputs.sources import Source
 
 
 @dataclass(frozen=True)
 class Clusters:
-    """`fetch(name)` gives a table with that column. `rankings` are given if it rereads."""
+    """`rankings` are given if the source reads again, to check that its rows have stayed."""
 
-    fetch: Callable[[str], Any] | None
+    source: Source
     request: Request
     rows: int
     origin: Array | None
-    rankings: Sequence[Ranking] = ()
+    rankings: Sequence[MemoryRanking] = ()
 
     def __call__(self, cluster: Any) -> Array:
         """Each evaluated row's cluster, numbered in the order of the clusters' values."""
@@ -44,14 +45,8 @@ class Clusters:
         series = series if self.origin is None else series[self.origin]
         return segments.groups(series.to_frame())[0].astype(np.uint32)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A pickled evaluation leaves its source behind."""
-        return Clusters, (None, self.request, self.rows, self.origin)
-
     def _column(self, name: str) -> Any:
-        if self.fetch is None:
-            raise InputError("This evaluation has no table to read from. Pass cluster as an array.")
-        table = self.fetch(name)
+        table = self.source.table(self.request, name)
         check_columns([name], list(table.columns))
         if self.rankings:
             samples = intake(table, replace(self.request, by=())).samples
@@ -63,10 +58,10 @@ class Clusters:
         return table[name]
 
 
-def _same(sample: Sample, ranking: Ranking) -> bool:
+def _same(sample: Sample, ranking: MemoryRanking) -> bool:
     keys = sample.scale.encode(sample.scores)
     return len(keys) == ranking.rows and all(
-        np.array_equal(keys[rows := block.tags >> 1], block.keys)
-        and np.array_equal(sample.labels[rows], block.tags & 1)
+        np.array_equal(keys[rows := block.input_rows], block.keys)
+        and np.array_equal(sample.labels[rows], block.labels)
         for block in ranking.blocks
     )

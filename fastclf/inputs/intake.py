@@ -11,7 +11,7 @@ import polars as pl
 from fastclf.engine.rows import MAX_ROWS, NO_WEIGHTS, Sample
 from fastclf.engine.types import Array, BoolArray
 from fastclf.errors import InputError, warn
-from fastclf.inputs import labels, numbers, segments
+from fastclf.inputs import labels, numbers
 from fastclf.inputs.columns import (
     Column,
     as_column,
@@ -117,19 +117,20 @@ def intake(data: Any, request: Request) -> Batch:
         if blanks := labels.blanks(findings.labels, request):
             return intake(data.with_columns(data[request.label].replace(blanks, None)), request)
         weights = NO_WEIGHTS if request.weight is None else as_floats(columns[request.weight])
-        copies = NO_WEIGHTS
     else:  # each row of counts becomes a positive row and a negative one, where it has any
         counts = np.concatenate([as_floats(columns[name]) for name in request.counts])
         cells = np.flatnonzero(counts)
         rows = cells % findings.used
         outcomes = [(cells < findings.used).view(np.uint8)] * len(scores)
-        weights = copies = counts[cells]
+        weights = counts[cells]
         findings.fractional = bool((weights != np.floor(weights)).any())
         scores = [(values[rows], scale) for values, scale in scores]
         frame = frame[rows] if keys else frame
         origin = rows if origin is None else origin[rows]
-    codes = segments.encode(frame, request.typed)
-    samples = [Sample(y, *s, weights, codes, copies) for y, s in zip(outcomes, scores, strict=True)]
+    samples = [
+        Sample(y, *s, weights, frequencies=bool(request.counts))
+        for y, s in zip(outcomes, scores, strict=True)
+    ]
     return Batch(findings, samples, frame, origin)
 
 

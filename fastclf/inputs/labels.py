@@ -18,15 +18,15 @@ from fastclf.inputs.request import Request
 from fastclf.inputs.two_values import two_values
 
 MOST_LABELS = 10_000  # distinct values that are looked at; more is an error in any case
-BLANKS = ("", "na", "n/a", "#n/a", "nan", "null")  # how typed files spell a missing value
+BLANKS = ("", "na", "n/a", "#n/a", "nan", "null")  # how untyped files spell a missing value
 _WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 _PLAIN: tuple[tuple[Any, Any], ...] = ((1, 0), (1, -1))  # pairs that need no pos_label
-_LETTERS = (("y", "n"), ("t", "f"))  # and, in a typed file, these
+_LETTERS = (("y", "n"), ("t", "f"))  # and, in an untyped file, these
 
 
-def meaning(value: Any, typed: bool) -> Any:
-    """What a label is compared as. In a typed file ' Yes', 'TRUE' and '1.0' all mean 1."""
-    if not typed or not isinstance(value, str):
+def meaning(value: Any, untyped: bool) -> Any:
+    """What a label is compared as. In an untyped file ' Yes', 'TRUE' and '1.0' all mean 1."""
+    if not untyped or not isinstance(value, str):
         return value
     text = value.strip().casefold()
     for number in (int, lambda text: float(text.replace(",", "."))):
@@ -36,8 +36,8 @@ def meaning(value: Any, typed: bool) -> Any:
 
 
 def blanks(seen: Iterable[Any], request: Request) -> list[str]:
-    """The labels of a typed file that stand for a missing one."""
-    texts = (value for value in seen if request.typed and isinstance(value, str))
+    """The labels of an untyped file that stand for a missing one."""
+    texts = (value for value in seen if request.untyped and isinstance(value, str))
     named = (request.pos_label, *request.classes)
     return [text for text in texts if text.strip().casefold() in BLANKS and text not in named]
 
@@ -47,8 +47,8 @@ def match_dtype(request: Request, schema: pl.Schema) -> Request:
     dtype = schema.get(request.label or "", pl.String)
     if not (dtype.is_numeric() or dtype == pl.Boolean):
         return request
-    classes = tuple(meaning(value, typed=True) for value in request.classes)
-    return replace(request, pos_label=meaning(request.pos_label, typed=True), classes=classes)
+    classes = tuple(meaning(value, untyped=True) for value in request.classes)
+    return replace(request, pos_label=meaning(request.pos_label, untyped=True), classes=classes)
 
 
 def encode(column: Column, request: Request) -> tuple[list[Array], Counter[Any]]:
@@ -59,16 +59,16 @@ def encode(column: Column, request: Request) -> tuple[list[Array], Counter[Any]]
     is_first, seen = _census(column)
     labels = []
     for positive in wanted:
-        targets = [meaning(positive, request.typed)]
+        targets = [meaning(positive, request.untyped)]
         if request.pos_label is None and not request.classes:
             targets = [yes for yes, _ in _plain_pairs(request)]
-        hits = [value for value in seen if meaning(value, request.typed) in targets]
+        hits = [value for value in seen if meaning(value, request.untyped) in targets]
         labels.append(_among(column, hits, is_first, list(seen)))
     return labels if request.classes else labels * len(request.scores), seen
 
 
 def _plain_pairs(request: Request) -> tuple[tuple[Any, Any], ...]:
-    return _PLAIN + _LETTERS if request.typed else _PLAIN
+    return _PLAIN + _LETTERS if request.untyped else _PLAIN
 
 
 def _census(column: Column) -> tuple[Array | None, Counter[Any]]:
@@ -108,12 +108,12 @@ def _among(column: Column, hits: list[Any], is_first: Array | None, seen: list[A
 
 def check(seen: Counter[Any], request: Request) -> None:
     """Raise unless the values seen in the whole label column leave no doubt about the positives."""
-    name, positive = request.label, meaning(request.pos_label, request.typed)
-    meanings = {meaning(value, request.typed) for value in seen}
+    name, positive = request.label, meaning(request.pos_label, request.untyped)
+    meanings = {meaning(value, request.untyped) for value in seen}
     if request.classes:
-        known = {meaning(value, request.typed) for value in request.classes}
+        known = {meaning(value, request.untyped) for value in request.classes}
         if strays := Counter(
-            {v: n for v, n in seen.items() if meaning(v, request.typed) not in known}
+            {v: n for v, n in seen.items() if meaning(v, request.untyped) not in known}
         ):
             raise InputError(
                 f"{name!r} has labels outside classes={list(request.classes)}: {_list(strays)}. "

@@ -7,6 +7,9 @@ from typing import Any
 
 from fastclf.errors import InputError, InputTypeError, check_choice, unknown
 
+MARKERS = ("model", "class", "overall")
+"""The columns by which `counts()` tells apart rows that must never be added together."""
+
 
 def names(value: str | Iterable[str] | None, option: str) -> tuple[str, ...]:
     """One column name or several, as a tuple."""
@@ -28,7 +31,7 @@ def names(value: str | Iterable[str] | None, option: str) -> tuple[str, ...]:
 class Request:
     """Either `label` (with `weight`), or `counts`: the columns of positives and of negatives.
 
-    `typed` marks text from a file that people may have typed, so that labels match whatever their
+    `untyped` marks text from a file that people may have typed, so that labels match whatever their
     case or padding, and keys that are all plain integers sort and come back as integers.
     """
 
@@ -42,7 +45,7 @@ class Request:
     higher_is_positive: bool = True
     missing: str = "raise"
     overall: bool = False
-    typed: bool = False
+    untyped: bool = False
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ["raise", "drop"])
@@ -63,7 +66,7 @@ class Request:
                     f"classes must name one distinct class for each of the {len(self.scores)} "
                     f"score columns, in the same order, but is {list(self.classes)}."
                 )
-        if self.counts and self.overall and (marks := {"model", "class", "overall"} & {*self.by}):
+        if self.counts and self.overall and (marks := {*MARKERS} & {*self.by}):
             raise InputError(
                 f"overall=True would add together the counts of every {min(marks)!r}. "
                 "Filter to one value and drop that key, or leave overall out."
@@ -82,6 +85,11 @@ class Request:
     @property
     def adds_model_column(self) -> bool:
         return self.model_column not in self.by or len(self.scores) > 1
+
+    @property
+    def groupings(self) -> list[tuple[str, ...]]:
+        """The key columns of each way in which the rows are to be split."""
+        return [self.by, ()] if self.overall and self.by else [self.by]
 
     @property
     def numbers(self) -> tuple[str, ...]:

@@ -1,34 +1,34 @@
 """Key columns of any dtype as one integer a row that sorts as the keys do, nulls last."""
 
-import contextlib
-from typing import Any
-
 import numpy as np
 import polars as pl
 
 from fastclf.engine import threads
-from fastclf.engine.ranking import Ranking
+from fastclf.engine.ranking import MemoryRanking
 from fastclf.engine.reduction import Fold
-from fastclf.engine.rows import Codes
+from fastclf.engine.rows import Codes, row_of
 from fastclf.engine.table import Table
 from fastclf.engine.types import Array, IntArray
 from fastclf.errors import InputTypeError
 from fastclf.inputs.columns import is_wide, to_numpy
 from fastclf.inputs.factorize import factorize
+from fastclf.inputs.key_values import argsort, needs_tidying, tidied
 
 _CHUNK = 1 << 17
 
 
-def encode(keys: pl.DataFrame, typed: bool = False) -> Codes:
+def encode(keys: pl.DataFrame, untyped: bool = False) -> Codes:
     """The code of each row's segment. Not every code in the range need occur."""
     codes = Codes()
     for series in keys:
-        column = _encode_one(series, typed)
+        column = _encode_one(series, untyped)
         codes = _combine(codes, column) if len(codes.values) else column
     return codes
 
 
-def describe(keys: pl.DataFrame, codes: Codes, ranking: Ranking, typed: bool) -> pl.DataFrame:
+def describe(
+    keys: pl.DataFrame, codes: Codes, ranking: MemoryRanking, untyped: bool
+) -> pl.DataFrame:
     """The keys of each of the ranking's segments, in memory of their own."""
     if not keys.width:
         return keys
@@ -38,62 +38,20 @@ def describe(keys: pl.DataFrame, codes: Codes, ranking: Ranking, typed: bool) ->
         values = np.add(ranking.codes, codes.low, dtype=np.int64)
         return pl.Series(series.name, values).cast(series.dtype).to_frame()
     (rows,) = ranking.reduce(Fold(_last_rows, join=np.maximum))
-    return pl.DataFrame([_trimmed(s) if _is_typed(s, typed) else s for s in keys[rows]])
+    return pl.DataFrame([tidied(s) if needs_tidying(s, untyped) else s for s in keys[rows]])
 
 
-def groups(keys: pl.DataFrame, typed: bool = False) -> tuple[IntArray, pl.DataFrame]:
+def groups(keys: pl.DataFrame, untyped: bool = False) -> tuple[IntArray, pl.DataFrame]:
     """Number the distinct rows of `keys` from 0, in order, and list them."""
-    values, low, high = encode(keys, typed)
+    values, low, high = encode(keys, untyped)
     offsets, example = values.astype(np.int64) - low, np.full(high - low + 1, -1)
     example[offsets] = np.arange(len(offsets))
     present = example >= 0
     return (present.cumsum() - 1)[offsets], keys[example[present]]
 
 
-def matching(key: pl.Series, value: Any) -> pl.Series:
-    """Which keys equal a value that a user gave. Dates, and a file's numbers, may come as text."""
-    with contextlib.suppress(pl.exceptions.PolarsError, TypeError):
-        wanted = pl.Series([value])
-        if isinstance(value, str) and key.dtype.is_temporal():
-            wanted = wanted.str.to_datetime(time_zone=getattr(key.dtype, "time_zone", None)).cast(
-                key.dtype
-            )
-        elif value is not None and (isinstance(value, str) or key.dtype == pl.String):
-            key, wanted = key.cast(pl.String), wanted.cast(pl.String)
-        return key.eq_missing(wanted)
-    return pl.repeat(False, len(key), eager=True)
-
-
-def argsort(keys: pl.DataFrame, typed: bool) -> Array:
-    """The order that rows of keys have as codes."""
-    columns = []
-    for series in keys:
-        columns += [_plain_integers(series), series] if _is_typed(series, typed) else [series]
-    frame = pl.DataFrame({str(i): column for i, column in enumerate(columns)})
-    return frame.select(pl.arg_sort_by(frame.columns, nulls_last=True)).to_series().to_numpy()
-
-
-def as_typed(keys: pl.DataFrame) -> pl.DataFrame:
-    """Text keys that are all plain integers, as integers. '007' is not plain, so it stays text."""
-    numbers = ((s, _plain_integers(s)) for s in keys if s.dtype == pl.String)
-    return keys.with_columns(n for s, n in numbers if n.null_count() == s.null_count() < len(s))
-
-
-def _is_typed(series: pl.Series, typed: bool) -> bool:
-    return typed and series.dtype == pl.String
-
-
-def _trimmed(text: pl.Series) -> pl.Series:
-    return text.str.strip_chars().replace("", None)
-
-
-def _plain_integers(text: pl.Series) -> pl.Series:
-    numbers = text.cast(pl.Int64, strict=False)
-    return pl.select(pl.when(numbers.cast(pl.String) == text).then(numbers)).to_series()
-
-
 def _last_rows(table: Table) -> list[Array]:
-    return [table.block.tags[table.block.ends - 1] >> 1]
+    return [row_of(table.block.tags[table.block.ends - 1])]
 
 
 def _is_narrow(span: int, rows: int) -> bool:
@@ -101,7 +59,7 @@ def _is_narrow(span: int, rows: int) -> bool:
     return span < min(4 * rows + (1 << 16), 2**32 - 1)
 
 
-def _encode_one(series: pl.Series, typed: bool) -> Codes:
+def _encode_one(series: pl.Series, untyped: bool) -> Codes:
     dtype, physical = series.dtype, series.to_physical()
     if dtype == pl.Object:
         raise InputTypeError(f"The key {series.name!r} holds Python objects. Convert it to text.")
@@ -120,15 +78,15 @@ def _encode_one(series: pl.Series, typed: bool) -> Codes:
                 )
             if dtype != pl.Categorical:  # whose integers are in order of appearance
                 return Codes(values, low, high)
-            return _numbered(series, values.astype(np.int64), typed)[0]
+            return _numbered(series, values.astype(np.int64), untyped)[0]
         if not series.has_nulls():
-            return _numbered(series, values.astype(np.int64, copy=False), typed)[0]
-    codes, examples = _numbered(series, _hashes(series), typed)
+            return _numbered(series, values.astype(np.int64, copy=False), untyped)[0]
+    codes, examples = _numbered(series, _hashes(series), untyped)
     if not _agree(series, codes.values, examples):  # two keys had one hash
         exact = series.rank("dense").cast(pl.Int64).fill_null(0)
-        codes, examples = _numbered(series, exact.to_numpy(), typed)
-    if _is_typed(series, typed) and not (trimmed := _trimmed(examples)).equals(examples):
-        merged = _encode_one(trimmed, typed)
+        codes, examples = _numbered(series, exact.to_numpy(), untyped)
+    if needs_tidying(series, untyped) and not (trimmed := tidied(examples)).equals(examples):
+        merged = _encode_one(trimmed, untyped)
         return merged._replace(values=merged.values[codes.values])
     return codes
 
@@ -143,8 +101,8 @@ def _hashes(series: pl.Series) -> IntArray:
     return hashes.view(np.int64)
 
 
-def _numbered(series: pl.Series, identities: IntArray, typed: bool) -> tuple[Codes, pl.Series]:
-    codes, rows = factorize(identities, lambda rows: argsort(series[rows].to_frame(), typed))
+def _numbered(series: pl.Series, identities: IntArray, untyped: bool) -> tuple[Codes, pl.Series]:
+    codes, rows = factorize(identities, lambda rows: argsort(series[rows].to_frame(), untyped))
     return Codes(codes, 0, len(rows) - 1), series.gather(rows).rechunk()
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastclf.engine.jit import helper, int64, kernel
-from fastclf.engine.ranking import Ranked
+from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns, Partial, Reduction, lay_out
 from fastclf.engine.table import Confusion, Table
 from fastclf.engine.types import Array, BoolArray, FloatArray, IntArray, frozen
@@ -140,8 +140,8 @@ def for_metric(metric: Metric) -> Best:
     return Best(metric.define, 1.0 if metric.higher_is_better else -1.0, ROUNDING, floor)
 
 
-def select_nobody(ranked: Ranked) -> Confusion:
-    positives, negatives = ranked.totals
+def select_nobody(ranking: Ranking) -> Confusion:
+    positives, negatives = ranking.totals
     return Confusion(np.zeros_like(positives), np.zeros_like(positives), positives, negatives)
 
 
@@ -153,11 +153,11 @@ def selection(columns: Columns, fallback: Confusion | None = None) -> Selection:
     return Selection(real, key, Confusion(*map(np.where, [real] * 4, counts, others)))
 
 
-def best_threshold(search: Best, ranked: Ranked) -> tuple[Selection, FloatArray]:
+def best_threshold(search: Best, ranking: Ranking) -> tuple[Selection, FloatArray]:
     """The winner and its value. Selecting nobody is the strictest candidate, so it wins ties."""
-    nobody = select_nobody(ranked)
+    nobody = select_nobody(ranking)
     idle = np.nan_to_num(search.sign * apply(search.objective, nobody), nan=-np.inf)
-    found = ranked.reduce(search)
+    found = ranking.reduce(search)
     winner = search.combine((idle, found[1], found[2], *nobody), found)
     chosen = selection(winner)
     real = chosen.real & (winner[0] != idle)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastclf.engine.block import Pair
 from fastclf.engine.jit import helper, int64, kernel
 from fastclf.engine.keys import BEST_KEY, WORST_KEY
 from fastclf.engine.reduction import Columns, Partial, Reduction, merge_cells
@@ -40,8 +39,8 @@ class Binning(Reduction):
 
     def _span(self, table: Table, start: int, stop: int) -> tuple[Partial, FloatArray, IntArray]:
         """Blank cells, from bin `start` of the block's first piece to bin `stop` of its last."""
-        start = start if any(table.before) else 0
-        stop = stop if any(table.after) else self.count - 1
+        start = start if table.before[:, 0].any() else 0
+        stop = stop if table.after[:, -1].any() else self.count - 1
         size = (len(table.block.ends) - 1) * self.count + stop + 1 - start
         sums, keys = np.zeros((3, size)), np.empty((2, size), np.int64)
         keys[0], keys[1] = self.blank[3:]
@@ -69,9 +68,9 @@ class ByWeight(Binning):
 
     def partial(self, table: Table) -> Partial:
         totals = table.totals
-        start = self._bin_at(sum(table.before) * (1 - 4 * SLACK), totals[:, 0].sum())
+        start = self._bin_at(table.before[:, 0].sum() * (1 - 4 * SLACK), totals[:, 0].sum())
         last = totals[:, -1].sum()
-        stop = self._bin_at(last * (1 + 4 * SLACK) - sum(table.after), last)
+        stop = self._bin_at(last * (1 + 4 * SLACK) - table.after[:, -1].sum(), last)
         found, sums, keys = self._span(table, start, stop)
         skipped = found.first - table.first * self.count
         if len(sums[0]) == 1 and not self.scores:  # no cut in this block: its ledger is enough
@@ -95,9 +94,10 @@ class ByScore(Binning):
 
     def partial(self, table: Table) -> Partial:
         edges = self.edges if len(self.edges) == 1 else self.edges[table.segments]
-        rows = table.block.keys
-        start = int(edges[0].searchsorted(rows[0])) if len(rows) else 0
-        stop = int(edges[-1].searchsorted(rows[-1])) if len(rows) else 0
+        rows, ends = table.block.keys, table.block.ends
+        start = int(edges[0].searchsorted(rows[0])) if ends[0] else 0
+        last_has_rows = len(rows) > (ends[-2] if len(ends) > 1 else 0)
+        stop = int(edges[-1].searchsorted(rows[-1])) if last_has_rows else 0
         found, sums, keys = self._span(table, start, stop)
         skipped = found.first - table.first * self.count
         _fill_by_score(*table.steps, _scores(table, self.scores), edges, skipped, sums, keys)
@@ -135,7 +135,7 @@ def _fill_by_weight(
     pos: FloatArray,
     neg: FloatArray,
     scores: FloatArray,
-    before: Pair,
+    before: FloatArray,
     totals: FloatArray,
     edges: FloatArray,
     per: float,
@@ -147,7 +147,7 @@ def _fill_by_weight(
     steps, count, i = (keys, pos, neg, scores), len(edges) + 1, 0
     for s in range(len(ends)):
         total, stop = totals[0, s] + totals[1, s], int64(ends[s])
-        seen = before[0] + before[1] if s == 0 else 0.0  # the weight before step i
+        seen = before[0, s] + before[1, s]  # the weight before step i
         dealt = 0.0  # the share of step i that earlier bins took
         for b in range(skipped if s == 0 else 0, count):
             cell = s * count + b - skipped

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastclf.engine.block import NOTHING, Pair
 from fastclf.engine.jit import helper, int64, kernel
-from fastclf.engine.ranking import Ranked
+from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Collect, Columns
 from fastclf.engine.table import Confusion, Table, lengths
 from fastclf.engine.types import Array, BoolArray, FloatArray
@@ -24,11 +23,11 @@ class Curve:
     max_points: int | None = None
     origin: bool = False  # whether each segment starts with "select nobody"
 
-    def lines(self, ranked: Ranked) -> Lines:
+    def lines(self, ranking: Ranking) -> Lines:
         if self.max_points is None:
-            found = ranked.tabulate(self._of_block, extra=self.origin)
+            found = ranking.tabulate(self._of_block, extra=self.origin)
         else:
-            found = ranked.reduce(Collect(partial(self._of_block, steps=ranked.steps)))
+            found = ranking.reduce(Collect(partial(self._of_block, steps=ranking.steps)))
         segments, scores, real, *values = found
         threshold = Scores(scores, real if self.origin else None)
         return Lines(
@@ -42,8 +41,8 @@ class Curve:
             kept = np.flatnonzero(self._thin(table, steps[table.segments]))
             columns, ends = [column[kept] for column in columns], kept.searchsorted(ends)
         real = np.ones(len(columns[0]) if self.origin else 0, bool)
-        opening = slice(int(any(table.before)), None)  # the pieces that start their segment
-        if self.origin and len(starts := (ends - lengths(ends))[opening]):
+        if self.origin and (opening := table.opening).any():
+            starts = (ends - lengths(ends))[opening]
             numbers = np.arange(table.first, table.first + len(ends))[opening]
             nobody: tuple[Any, ...] = numbers, 0, 0, 0, *table.totals[:, opening]
             columns = [np.insert(c, starts, v) for c, v in zip(columns, nobody, strict=True)]
@@ -74,8 +73,8 @@ def _landmarks(
     ends: Array,
     tp: FloatArray,
     fp: FloatArray,
-    before: Pair,
-    after: Pair,
+    before: FloatArray,
+    after: FloatArray,
     totals: FloatArray,
     room: int,
 ) -> BoolArray:
@@ -86,7 +85,8 @@ def _landmarks(
     kept, low = np.zeros(len(tp), np.bool_), 0
     for s in range(len(ends)):
         positives, negatives, stop = totals[0, s], totals[1, s], int64(ends[s])
-        reached = _stretch(before[0], before[1], positives, negatives, room) if s == 0 else -1
+        reached = _stretch(before[0, s], before[1, s], positives, negatives, room)
+        closing = low < stop and not after[0, s] + after[1, s]
         while low < stop:
             high = stop
             while low < high:  # bisect for the next stretch
@@ -95,11 +95,12 @@ def _landmarks(
                 low, high = (low, middle) if further else (middle + 1, high)
             if low < stop:
                 kept[low], reached = True, _stretch(tp[low], fp[low], positives, negatives, room)
-        kept[stop - 1] |= s < len(ends) - 1 or after == NOTHING
+        if closing:
+            kept[stop - 1] = True
     return kept
 
 
-def counts(ranked: Ranked, whole: bool) -> Lines:
+def counts(ranking: Ranking, whole: bool) -> Lines:
     """The weight of each class at each distinct score."""
 
     def of_block(table: Table) -> Columns:
@@ -107,5 +108,5 @@ def counts(ranked: Ranked, whole: bool) -> Lines:
         sums = (as_counts(column, whole) for column in (pos, neg))
         return table.segment_numbers(ends), table.scale.decode(keys), *sums
 
-    segments, scores, pos, neg = ranked.tabulate(of_block)
+    segments, scores, pos, neg = ranking.tabulate(of_block)
     return Lines({"score": Scores(scores), "positives": pos, "negatives": neg}, segments)

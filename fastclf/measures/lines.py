@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastclf.engine import threads
-from fastclf.engine.ranking import Ranked
+from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import concatenate
 from fastclf.engine.types import Array, BoolArray, FloatArray
 
@@ -46,11 +46,11 @@ def as_counts(weights: FloatArray, whole: bool) -> Array:
     return weights.astype(np.int64) if whole else weights
 
 
-def in_batches(lines: Callable[[Ranked], Lines], ranked: Ranked) -> Lines:
-    """`lines(ranked)`, a batch of segments to each thread. No score may be null."""
-    batches = ranked.batches()
+def in_batches(lines: Callable[[Ranking], Lines], ranking: Ranking) -> Lines:
+    """`lines(ranking)`, a batch of segments to each thread. No score may be null."""
+    batches = ranking.batches()
     if len(batches) == 1:
-        return lines(ranked)
+        return lines(ranking)
     firsts = np.cumsum([0, *(batch.segments for batch in batches)])
 
     def flat(index: int) -> tuple[Lines, list[Any]]:
@@ -58,7 +58,7 @@ def in_batches(lines: Callable[[Ranked], Lines], ranked: Ranked) -> Lines:
         arrays = [c.values if isinstance(c, Scores) else c for c in found.columns.values()]
         return found, [found.segments + firsts[index], *arrays]
 
-    found = threads.run(flat, range(len(batches)), ranked.rows)
+    found = threads.run(flat, range(len(batches)), ranking.rows)
     segments, *arrays = concatenate([arrays for _, arrays in found])
     named = zip(found[0][0].columns.items(), arrays, strict=True)
     return Lines({n: Scores(a) if isinstance(c, Scores) else a for (n, c), a in named}, segments)

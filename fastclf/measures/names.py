@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from fastclf.engine.ranking import Ranked
+from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns
 from fastclf.engine.table import Confusion, Table
 from fastclf.engine.types import FloatArray
@@ -90,13 +90,13 @@ def _arguments(name: str, metric: Metric, argument: str | None) -> dict[str, flo
     return {key: float(parse_number(value, repr(name)))}
 
 
-def _at_point(formula: Formula, point: Point, columns: Columns, ranked: Ranked) -> FloatArray:
-    return apply(formula, point.select(columns, ranked).confusion)
+def _at_point(formula: Formula, point: Point, columns: Columns, ranking: Ranking) -> FloatArray:
+    return apply(formula, point.select(columns, ranking).confusion)
 
 
-def _cell_slopes(formula: Formula, point: Point, columns: Columns, ranked: Ranked) -> Influence:
+def _cell_slopes(formula: Formula, point: Point, columns: Columns, ranking: Ranking) -> Influence:
     """At a fixed threshold a row's influence is the formula's slope in the row's cell."""
-    chosen = point.select(columns, ranked)
+    chosen = point.select(columns, ranking)
     slopes = []
     for field, cell in zip(Confusion._fields, chosen.confusion, strict=True):
         nudge = 1e-4 * cell

@@ -10,7 +10,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from fastclf.engine.ranking import Ranked
+from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns, Partial, Reduction
 from fastclf.engine.table import Confusion, Table
 from fastclf.engine.types import FloatArray
@@ -26,7 +26,7 @@ class Point(Reduction):
     whole_rows = True  # false where a cut can share a row out, so that counts are fractional
 
     @abstractmethod
-    def select(self, columns: Columns, ranked: Ranked) -> Selection: ...
+    def select(self, columns: Columns, ranking: Ranking) -> Selection: ...
 
 
 class _Cut(Binning, Point):
@@ -34,7 +34,7 @@ class _Cut(Binning, Point):
 
     count = 2
 
-    def select(self, columns: Columns, ranked: Ranked) -> Selection:
+    def select(self, columns: Columns, ranking: Ranking) -> Selection:
         pos, neg, _, _, worst_key = self.bins(columns)
         matrix = Confusion(pos[:, 0], neg[:, 0], pos[:, 1], neg[:, 1])
         return Selection(matrix.tp + matrix.fp > 0, worst_key[:, 0], matrix)
@@ -82,7 +82,7 @@ def _reaching_precision(target: float, c: Confusion) -> FloatArray:
     return np.where(confusion.precision(c) >= target * (1 - SLACK), confusion.recall(c), np.nan)
 
 
-_TARGETS: dict[str, Callable[[float, Confusion], FloatArray]] = {
+_BOUNDS: dict[str, Callable[[float, Confusion], FloatArray]] = {
     "fpr": _within_fpr,
     "recall": _reaching_recall,
     "precision": _reaching_precision,
@@ -90,7 +90,7 @@ _TARGETS: dict[str, Callable[[float, Confusion], FloatArray]] = {
 
 
 @dataclass(frozen=True)
-class Target(Point):
+class RateBound(Point):
     """The real threshold that best meets a bound on one rate."""
 
     rate: str
@@ -98,7 +98,7 @@ class Target(Point):
 
     @property
     def _search(self) -> Best:
-        return Best(partial(_TARGETS[self.rate], self.bound))
+        return Best(partial(_BOUNDS[self.rate], self.bound))
 
     def partial(self, table: Table) -> Partial:
         return self._search.partial(table)
@@ -106,12 +106,12 @@ class Target(Point):
     def merge(self, parts: Sequence[Partial]) -> Partial:
         return self._search.merge(parts)
 
-    def select(self, columns: Columns, ranked: Ranked) -> Selection:
+    def select(self, columns: Columns, ranking: Ranking) -> Selection:
         if self.rate != "fpr":
             return selection(columns)
         # Selecting nobody meets any bound on the FPR, wherever both rates are defined.
-        defined = np.where(np.minimum(*ranked.totals) > 0, 1.0, np.nan)
-        return selection(columns, Confusion(*(defined * cell for cell in select_nobody(ranked))))
+        defined = np.where(np.minimum(*ranking.totals) > 0, 1.0, np.nan)
+        return selection(columns, Confusion(*(defined * cell for cell in select_nobody(ranking))))
 
 
 def parse_point(point: object) -> Point:
@@ -131,12 +131,12 @@ def parse_point(point: object) -> Point:
         if not 0 < value < math.inf:
             raise InputError(f"In the point {text!r}, k must be above 0.")
         return Top(value, is_share=False)
-    if kind != "top" and kind not in _TARGETS:
-        raise unknown("kind of point", kind, ["top", "k", *_TARGETS])
+    if kind != "top" and kind not in _BOUNDS:
+        raise unknown("kind of point", kind, ["top", "k", *_BOUNDS])
     if not 0 <= value <= 1 or (kind == "top" and value == 0):
         lowest = "above 0" if kind == "top" else "from 0"
         raise InputError(f"In the point {text!r}, {kind} is a share {lowest} up to 1: 10% is 0.1.")
-    return Top(value, is_share=True) if kind == "top" else Target(kind, value)
+    return Top(value, is_share=True) if kind == "top" else RateBound(kind, value)
 
 
 def parse_number(text: str, where: str) -> Decimal:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastclf.engine.jit import kernel
-from fastclf.engine.ranking import Ranked
+from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns, Fold
 from fastclf.engine.table import Table
 from fastclf.engine.types import Array, FloatArray
@@ -54,8 +54,8 @@ def _total_loss(table: Table, loss: Loss) -> FloatArray:
 
 
 def _mean_of(loss: Loss) -> Recipe:
-    def influence(columns: Columns, ranked: Ranked) -> Influence:
-        means, weights = ratio(columns, ranked), columns[1]
+    def influence(columns: Columns, ranking: Ranking) -> Influence:
+        means, weights = ratio(columns, ranking), columns[1]
 
         def of(table: Table) -> tuple[FloatArray, FloatArray]:
             mean, weight = (table.spread(values[table.segments]) for values in (means, weights))
@@ -86,7 +86,7 @@ def ece(bins: float = 10) -> Recipe:
         raise InputError(f"ece needs a whole number of bins from 1 to {MAX_ECE_BINS}, not {bins}.")
     binning = ByWeight.equal(int(bins), scores=True)
 
-    def finish(columns: Columns, _: Ranked) -> FloatArray:
+    def finish(columns: Columns, _: Ranking) -> FloatArray:
         pos, neg, score_sum = binning.bins(columns)[:3]
         return divide(np.abs(score_sum - pos).sum(axis=1), (pos + neg).sum(axis=1))
 

@@ -5,9 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from fastclf.engine.block import NOTHING, Pair
 from fastclf.engine.jit import helper, kernel
-from fastclf.engine.ranking import Ranked
+from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns, Fold
 from fastclf.engine.table import Table
 from fastclf.engine.types import Array, FloatArray
@@ -29,12 +28,12 @@ def _unit(totals: FloatArray, s: int) -> float:
 
 @kernel
 def ordered_pairs(
-    ends: Array, pos: FloatArray, neg: FloatArray, before: Pair, totals: FloatArray
+    ends: Array, pos: FloatArray, neg: FloatArray, before: FloatArray, totals: FloatArray
 ) -> FloatArray:
     """The weight of (positive, negative) pairs in the right order, and of all such pairs."""
     out, start = np.empty((2, len(ends))), np.uint32(0)
-    tp, fp = before
     for s in range(len(ends)):
+        tp, fp = before[0, s], before[1, s]
         unit, right, tied, wrong = _unit(totals, s), 0.0, 0.0, 0.0
         tp *= unit
         for i in range(start, ends[s]):
@@ -42,7 +41,7 @@ def ordered_pairs(
             right, tied, wrong = right + n * tp, tied + n * p, wrong + p * fp
             tp, fp = tp + p, fp + n
         out[0, s], out[1, s] = right + tied / 2, right + tied + wrong
-        start, (tp, fp) = ends[s], NOTHING
+        start = ends[s]
     return out
 
 
@@ -57,8 +56,8 @@ def _placements(table: Table, auc: FloatArray, slope: float) -> tuple[FloatArray
     )
 
 
-def _delong(columns: Columns, ranked: Ranked, slope: float = 1.0) -> Influence:
-    return partial(_placements, auc=ratio(columns, ranked), slope=slope)
+def _delong(columns: Columns, ranking: Ranking, slope: float = 1.0) -> Influence:
+    return partial(_placements, auc=ratio(columns, ranking), slope=slope)
 
 
 @register("ranking", closed_form="delong")
@@ -76,18 +75,18 @@ def gini() -> Recipe:
 
 @kernel
 def _precisions(
-    ends: Array, pos: FloatArray, neg: FloatArray, before: Pair, _: FloatArray
+    ends: Array, pos: FloatArray, neg: FloatArray, before: FloatArray, _: FloatArray
 ) -> FloatArray:
     out, start = np.empty((2, len(ends))), np.uint32(0)
-    tp, fp = before
     for s in range(len(ends)):
+        tp, fp = before[0, s], before[1, s]
         area = positives = 0.0
         for i in range(start, ends[s]):
             tp, fp = tp + pos[i], fp + neg[i]
             area += pos[i] * (tp / (tp + fp))
             positives += pos[i]
         out[0, s], out[1, s] = area, positives
-        start, (tp, fp) = ends[s], NOTHING
+        start = ends[s]
     return out
 
 
@@ -99,19 +98,19 @@ def average_precision() -> Recipe:
 
 @kernel
 def _widest_gap(
-    ends: Array, pos: FloatArray, neg: FloatArray, before: Pair, totals: FloatArray
+    ends: Array, pos: FloatArray, neg: FloatArray, before: FloatArray, totals: FloatArray
 ) -> FloatArray:
     """The largest |tpr - fpr|, as a fraction over positives x negatives."""
     out, start = np.empty((2, len(ends))), np.uint32(0)
-    tp, fp = before
     for s in range(len(ends)):
+        tp, fp = before[0, s], before[1, s]
         positives, negatives = totals[0, s] * _unit(totals, s), totals[1, s] * _unit(totals, s)
         gap, whole = 0.0, totals[0, s] * negatives
         for i in range(start, ends[s]):
             tp, fp = tp + pos[i], fp + neg[i]
             gap = max(gap, abs(tp * negatives - fp * positives))
         out[0, s], out[1, s] = min(gap, whole), whole
-        start, (tp, fp) = ends[s], NOTHING
+        start = ends[s]
     return out
 
 
@@ -126,15 +125,15 @@ def _roc_up_to(
     ends: Array,
     pos: FloatArray,
     neg: FloatArray,
-    before: Pair,
+    before: FloatArray,
     totals: FloatArray,
     tilt: float,
     limit: float,
 ) -> FloatArray:
     """Follow the ROC polyline until fpr + tilt x tpr = limit: the area below it, and its width."""
     out, start = np.empty((2, len(ends))), np.uint32(0)
-    tp, fp = before
     for s in range(len(ends)):
+        tp, fp = before[0, s], before[1, s]
         positives, negatives = totals[0, s], totals[1, s]
         area = width = 0.0
         for i in range(start, ends[s]):
@@ -147,7 +146,7 @@ def _roc_up_to(
             width += share * dx
             tp, fp = tp + pos[i], fp + neg[i]
         out[0, s], out[1, s] = (area, width) if min(positives, negatives) else (np.nan, np.nan)
-        start, (tp, fp) = ends[s], NOTHING
+        start = ends[s]
     return out
 
 
@@ -157,7 +156,7 @@ def partial_auc(fpr: float) -> Recipe:
     if not 0 < fpr <= 1:
         raise InputError(f"partial_auc needs an fpr above 0 and at most 1, not {fpr}.")
 
-    def finish(columns: Columns, _: Ranked) -> FloatArray:
+    def finish(columns: Columns, _: Ranking) -> FloatArray:
         height, chance = divide(columns[0], columns[1]), fpr / 2
         return 0.5 * (1 + (height - chance) / (1 - chance))
 

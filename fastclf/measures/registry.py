@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from fastclf.engine.jit import kernel
-from fastclf.engine.ranking import Ranked
+from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns, Reduction
 from fastclf.engine.table import Confusion, Table
 from fastclf.engine.types import FloatArray
@@ -30,8 +30,8 @@ class Recipe(NamedTuple):
     """
 
     reduction: Reduction
-    finish: Callable[[Columns, Ranked], FloatArray]
-    influence: Callable[[Columns, Ranked], Influence] | None = None
+    finish: Callable[[Columns, Ranking], FloatArray]
+    influence: Callable[[Columns, Ranking], Influence] | None = None
 
 
 @dataclass(frozen=True)
@@ -134,18 +134,18 @@ def confusion_metric(
     return decorate if formula is None else decorate(formula)
 
 
-def reduce_each(reductions: Sequence[Reduction], ranked: Ranked) -> list[Columns]:
+def reduce_each(reductions: Sequence[Reduction], ranking: Ranking) -> list[Columns]:
     """Each reduction's result, from one pass in which equal reductions run once."""
     distinct = list(dict.fromkeys(reductions))
-    found = dict(zip(distinct, ranked.partials(distinct), strict=True))
+    found = dict(zip(distinct, ranking.partials(distinct), strict=True))
     return [found[reduction].columns for reduction in reductions]
 
 
-def compute(recipes: Sequence[Recipe], ranked: Ranked) -> FloatArray:
+def compute(recipes: Sequence[Recipe], ranking: Ranking) -> FloatArray:
     """Each recipe's value in each segment, NaN where undefined."""
-    values = np.empty((len(recipes), ranked.segments))
+    values = np.empty((len(recipes), ranking.segments))
     start = 0
-    for batch in ranked.batches():
+    for batch in ranking.batches():
         found = reduce_each([recipe.reduction for recipe in recipes], batch)
         for row, recipe, columns in zip(values, recipes, found, strict=True):
             row[start : start + batch.segments] = recipe.finish(columns, batch)
@@ -162,6 +162,6 @@ def divide(above: FloatArray, below: FloatArray) -> FloatArray:
     return quotient
 
 
-def ratio(columns: Columns, _: Ranked) -> FloatArray:
+def ratio(columns: Columns, _: Ranking) -> FloatArray:
     """The finish of a metric whose reduction sums a numerator and a denominator."""
     return divide(columns[0], columns[1])

@@ -6,7 +6,7 @@ from numbers import Integral
 import numpy as np
 
 from fastclf.engine.keys import BEST_KEY, WORST_KEY
-from fastclf.engine.ranking import Ranked
+from fastclf.engine.ranking import Ranking
 from fastclf.engine.table import Confusion
 from fastclf.engine.types import Array, FloatArray, IntArray
 from fastclf.errors import InputError
@@ -35,8 +35,8 @@ def cumulative_fractions(bins: Iterable[float]) -> FloatArray:
     return edges[edges < 1]
 
 
-def lift(ranked: Ranked, binning: ByWeight, whole: bool) -> Lines:
-    pos, neg, _, best, worst = binning.bins(ranked.reduce(binning))
+def lift(ranking: Ranking, binning: ByWeight, whole: bool) -> Lines:
+    pos, neg, _, best, worst = binning.bins(ranking.reduce(binning))
     filled = pos + neg > 0
     rows = slice(None) if filled.all() else filled.ravel()
     (tp, fn), (fp, tn) = _running(pos), _running(neg)
@@ -44,13 +44,13 @@ def lift(ranked: Ranked, binning: ByWeight, whole: bool) -> Lines:
     pos, neg = pos.ravel()[rows], neg.ravel()[rows]
     best, worst = best.ravel()[rows], worst.ravel()[rows]
     alone = Confusion(pos, neg, (so_far.tp - pos) + so_far.fn, (so_far.fp - neg) + so_far.tn)
-    low, high = (worst, best) if ranked.scale.higher_is_positive else (best, worst)
+    low, high = (worst, best) if ranking.scale.higher_is_positive else (best, worst)
     columns: dict[str, Array | Scores] = {
         "bin": filled.cumsum(axis=1).ravel()[rows],
         "n": as_counts(pos + neg, whole),
         "positives": as_counts(pos, whole),
-        "min_score": Scores(ranked.scale.decode(low)),
-        "max_score": Scores(ranked.scale.decode(high)),
+        "min_score": Scores(ranking.scale.decode(low)),
+        "max_score": Scores(ranking.scale.decode(high)),
         "response_rate": apply(confusion.precision, alone),
         "lift": apply(confusion.lift, alone),
         "capture_rate": apply(confusion.recall, alone),
@@ -70,7 +70,7 @@ def _running(cells: FloatArray) -> tuple[FloatArray, FloatArray]:
     return cells.cumsum(axis=1), after
 
 
-def calibration(ranked: Ranked, count: int, equal_width: bool, whole: bool) -> Lines:
+def calibration(ranking: Ranking, count: int, equal_width: bool, whole: bool) -> Lines:
     """Bin 1 has the highest scores. Equal-width bins include their lower edge."""
     binning: ByWeight | ByScore
     if not equal_width:
@@ -79,9 +79,9 @@ def calibration(ranked: Ranked, count: int, equal_width: bool, whole: bool) -> L
         raise InputError(f"At most {MAX_WIDTH_BINS:,} equal-width bins are allowed, not {count:,}.")
     else:
         edges = (parse_number(str(edge / count), "bins") for edge in range(count - 1, 0, -1))
-        keys = np.array([[ranked.scale.last_key(edge) for edge in edges]], np.int64)
+        keys = np.array([[ranking.scale.last_key(edge) for edge in edges]], np.int64)
         binning = ByScore(keys, scores=True)
-    pos, neg, score_sum, _, _ = binning.bins(ranked.reduce(binning))
+    pos, neg, score_sum, _, _ = binning.bins(ranking.reduce(binning))
     filled = np.nonzero(pos + neg)
     weight = pos[filled] + neg[filled]
     columns = {
@@ -93,17 +93,17 @@ def calibration(ranked: Ranked, count: int, equal_width: bool, whole: bool) -> L
     return Lines(columns, filled[0])
 
 
-def stability(ranked: Ranked, references: IntArray, count: int) -> Lines:
+def stability(ranking: Ranking, references: IntArray, count: int) -> Lines:
     """Each segment's PSI against the segment numbered `references[segment]`, if that is not -1."""
     quantiles = ByWeight.equal(count)
-    *_, best, worst = quantiles.bins(ranked.reduce(quantiles))
+    *_, best, worst = quantiles.bins(ranking.reduce(quantiles))
     # A score that fills a whole quantile gets a bin of its own, by an edge just above it.
     alone = best == worst
     above = np.where(alone, np.maximum(best, BEST_KEY + 1) - 1, BEST_KEY)
     edges = np.sort(np.hstack([above, worst]), axis=1)
     edges[(edges == edges[:, -1:]) & ~alone[:, -1:]] = WORST_KEY  # else the last is open-ended
     binning = ByScore(edges[references])
-    pos, neg, *_ = binning.bins(ranked.reduce(binning))
+    pos, neg, *_ = binning.bins(ranking.reduce(binning))
     shares = (pos + neg) / (pos + neg).sum(axis=1, keepdims=True)
     shares[shares == 0] = EMPTY_SHARE
     expected = shares[references]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastclf.engine.keys import Scale
-from fastclf.engine.ranking import Ranking, rank
+from fastclf.engine.ranking import MemoryRanking, rank
 from fastclf.engine.rows import Codes, Sample
 from fastclf.engine.types import Array, FloatArray
 from fastclf.errors import InputError, check_choice, warn
@@ -91,14 +91,14 @@ def average_precision_score(
     return _averaged(_AP, indicator, scores, average, sample_weight)
 
 
-def _auc(recipe: Recipe, ranking: Ranking) -> FloatArray:
+def _auc(recipe: Recipe, ranking: MemoryRanking) -> FloatArray:
     values = recipe.finish(ranking.reduce(recipe.reduction), ranking)
     if math.isnan(values.item() if len(values) == 1 else values.sum()):
         warn_undefined("Only one class is present in y_true. The ROC AUC is then NaN.")
     return values
 
 
-def _ap(recipe: Recipe, ranking: Ranking) -> FloatArray:
+def _ap(recipe: Recipe, ranking: MemoryRanking) -> FloatArray:
     values = recipe.finish(ranking.reduce(recipe.reduction), ranking)
     if (undefined := np.isnan(values)).any():
         warn("No positive class found in y_true, so average precision is 0.")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastclf.engine.block import NOTHING, class_sums, count_steps
+from fastclf.engine.block import class_sums, count_steps
 from fastclf.engine.jit import kernel
 from fastclf.engine.keys import Scale
 from fastclf.engine.partition import copy_rows, is_one_block
@@ -40,7 +40,9 @@ def _area(keys: IntArray, tags: Array, no_weights: Array) -> float:
     ends = np.empty(1, np.uint32)
     ends[0] = len(keys)
     steps, _, sums = tally(ends, keys, tags, no_weights, count_steps(ends, keys))
-    pairs = ordered_pairs(steps, sums[0], sums[1], NOTHING, class_sums(ends, tags, no_weights))
+    pairs = ordered_pairs(
+        steps, sums[0], sums[1], np.zeros((2, 1)), class_sums(ends, tags, no_weights)
+    )
     return pairs[0, 0] / pairs[1, 0]
 
 

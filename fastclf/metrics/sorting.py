@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastclf.engine.keys import Scale
-from fastclf.engine.ranking import Ranking, rank
+from fastclf.engine.ranking import MemoryRanking, rank
 from fastclf.engine.rows import Codes, Sample
 from fastclf.engine.types import Array
 from fastclf.errors import InputError
@@ -13,7 +13,7 @@ from fastclf.inputs import numbers
 from fastclf.metrics.conventions import as_weights
 
 
-def sort(labels: Array, scores: Array, sample_weight: Any, by: str | None = None) -> Ranking:
+def sort(labels: Array, scores: Array, sample_weight: Any, by: str | None = None) -> MemoryRanking:
     """Sort a vector; or a matrix `by` each `"column"`, by each `"row"`, or `"whole"`."""
     if by is None:
         scores = numbers.as_vector(scores, "y_score", numbers.score_hint(scores))

@@ -8,14 +8,16 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from fastclf import uncertainty
-from fastclf.engine.ranking import Ranked
+from fastclf.engine.ranking import Ranking
 from fastclf.errors import InputError
-from fastclf.evaluation import Evaluation
 from fastclf.inputs.request import names
 from fastclf.measures import METRICS, best, confusion, resolve
 from fastclf.measures.lines import Lines, Scores
 from fastclf.plot.panels import Panels
+from fastclf.results import bins as binned
+from fastclf.results import curves, frames, thresholds, uncertainty
+from fastclf.results.metrics import metrics as metric_table
+from fastclf.results.state import State
 
 PANELS = 12
 _UNIT = alt.Scale(domain=[0, 1])
@@ -37,16 +39,18 @@ class Plot:
     Past `max_segments`, the largest segments are drawn, and the subtitle says so.
     """
 
-    def __init__(self, evaluation: Evaluation, tooltips: bool = True) -> None:
-        self._evaluation, self._tooltips = evaluation, tooltips
+    def __init__(self, state: State, tooltips: bool = True) -> None:
+        self._state, self._tooltips = state, tooltips
 
     def _panels(self, most: int) -> Panels:
-        return Panels(self._evaluation, most, self._tooltips)
+        return Panels(self._state, most, self._tooltips)
 
     def roc(self, *, max_segments: int = PANELS) -> Any:
         """True against false positive rate, with the diagonal."""
         panels = self._panels(max_segments)
-        data = panels.table(lambda ev: ev.roc(panels.points()))
+        data = panels.table(
+            lambda state: curves.curve(state, curves.ROC, panels.points(), origin=True)
+        )
         xy = _shares("fpr", "tpr", "false positive rate", "true positive rate")
         diagonal = _guide(panels.rates(), "random", "fpr", "tpr", [(0, 0), (1, 1)])
         return panels.draw("ROC", data, _curve(panels, data, xy, "fpr", "tpr"), diagonal, xy)
@@ -54,7 +58,10 @@ class Plot:
     def pr(self, *, max_segments: int = PANELS) -> Any:
         """Precision against recall, with the response rate."""
         panels, fields = self._panels(max_segments), ("recall", "precision")
-        data, xy = panels.table(lambda ev: ev.pr(panels.points())), _shares(*fields, *fields)
+        data, xy = (
+            panels.table(lambda state: curves.curve(state, curves.PR, panels.points())),
+            _shares(*fields, *fields),
+        )
         rate = _guide(panels.rates(), "random", *fields, [(0, "rate"), (1, "rate")])
         starts = data.unique(["order", "model"], keep="first").with_columns(pl.col("recall") * 0)
         data = pl.concat([starts, data])  # the first step's precision holds from no recall
@@ -66,7 +73,7 @@ class Plot:
         panels = self._panels(max_segments)
         fields = "cumulative_fraction", "cumulative_capture_rate"
         rates = dict(zip(fields, ("selection_rate", "recall"), strict=True))
-        data = panels.table(lambda ev: ev._named_curve(panels.points(), origin=True, **rates))
+        data = panels.table(lambda state: curves.curve(state, rates, panels.points(), origin=True))
         xy = _shares(*fields, "share of rows selected", "share of positives captured")
         corners: dict[str, Any] = {
             "random": [(0, 0), (1, 1)],
@@ -82,10 +89,10 @@ class Plot:
         """Lift per bin, cumulative lift, or by default both; with the random and perfect model."""
         if cumulative is None:
             pair = (self.lift(bins, each, max_segments=max_segments) for each in (False, True))
-            return alt.concat(*pair, columns=1 if self._evaluation._layout.request.by else 2)
+            return alt.concat(*pair, columns=1 if self._state.request.by else 2)
         panels, field = self._panels(max_segments), "cumulative_lift" if cumulative else "lift"
-        last = "min_score" if panels.layout.request.higher_is_positive else "max_score"
-        data = panels.table(lambda ev: ev.lift(bins), threshold=last)
+        last = "min_score" if panels.state.request.higher_is_positive else "max_score"
+        data = panels.table(lambda state: binned.lift(state, bins), threshold=last)
         rate, reach = pl.col("rate"), pl.col("cumulative_fraction")
         start = 0 if cumulative else reach.shift(fill_value=0).over("order", "model")
         perfect = (
@@ -119,10 +126,12 @@ class Plot:
         """The share of each class selected, and the widest gap between the two."""
         panels = self._panels(max_segments)
         rates = {"selected": "selection_rate", "positives": "recall", "negatives": "fpr"}
-        curves = panels.table(lambda ev: ev._named_curve(panels.points(), origin=True, **rates))
-        gaps = panels.table(lambda ev: ev._layout.each(partial(_widest_gap, rates)))
+        shares = panels.table(
+            lambda state: curves.curve(state, rates, panels.points(), origin=True)
+        )
+        gaps = panels.table(lambda state: frames.each(state, partial(_widest_gap, rates)))
         gaps = gaps.with_columns(ks=(pl.col("positives") - pl.col("negatives")).abs())
-        data = pl.concat([curves, gaps], how="diagonal")
+        data = pl.concat([shares, gaps], how="diagonal")
         xy = _shares("selected", "share", "share of rows selected", "share of the class selected")
         folded = alt.Chart().transform_fold(["positives", "negatives"], ["of", "share"])
         lines = folded.encode(*xy, panels.colour(data))
@@ -141,7 +150,7 @@ class Plot:
         if isinstance(at, list | tuple) or at is None:
             raise InputError("A confusion chart takes one point, such as at=0.5 or at='top=0.1'.")
         panels = self._panels(max_segments)
-        data = panels.table(lambda ev: ev.confusion(at))
+        data = panels.table(lambda state: thresholds.confusion(state, at))
         title = pl.col("model") + (pl.lit(": ") + pl.col("segment") if panels.keys else "")
         data = data.with_columns(segment=title, order=pl.int_range(pl.len()))
         panels.keys = [panels.legend, *panels.keys]
@@ -182,7 +191,7 @@ class Plot:
         """Confusion metrics against the threshold."""
         panels, shown = self._panels(max_segments), names(metrics, "metrics")
         fields = {f"m{i}": name for i, name in enumerate(shown)}
-        data = panels.table(lambda ev: ev._named_curve(panels.points(len(shown)), False, **fields))
+        data = panels.table(lambda state: curves.curve(state, fields, panels.points(len(shown))))
         data = data.unpivot(
             list(fields), index=["segment", "order", "model", "at"], variable_name="metric"
         )
@@ -204,7 +213,7 @@ class Plot:
     ) -> Any:
         """Each bin's response rate against its mean score, with the diagonal."""
         panels, fields = self._panels(max_segments), ("mean_score", "response_rate")
-        data = panels.table(lambda ev: ev.calibration(bins, strategy))
+        data = panels.table(lambda state: binned.calibration(state, bins, strategy))
         top = float(np.nanmax(data.select(fields).to_numpy()))
         xy = (
             alt.X("mean_score:Q", title="mean score"),
@@ -220,13 +229,19 @@ class Plot:
         panels = self._panels(max_segments)
         if options.get("cluster") is not None:  # clusters are matched to all the rows
             raise InputError("A segments chart cannot take clusters. Draw intervals() itself.")
-        if uncertainty.why_no_intervals(panels.layout, resolve(metric)):
+        if uncertainty.why_no_intervals(panels.state, resolve(metric)):
             panels.notes.append("Intervals are not available for this evaluation")
-            data = panels.table(lambda ev: ev.metrics(metric).rename({metric: "estimate"}))
+            data = panels.table(
+                lambda state: metric_table(state, [metric]).rename({metric: "estimate"})
+            )
             data = data.with_columns(lower=None, upper=None)
         else:
             panels.notes.append(f"Bars are {options.get('level', 0.95):.0%} intervals")
-            data = panels.table(lambda ev: ev.intervals(metric, **options))
+            data = panels.table(
+                lambda state: uncertainty.intervals(
+                    state, uncertainty.Ask(state.measures([metric]), **options)
+                )
+            )
         data = data.select("segment", "order", "model", "estimate", "lower", "upper")
         order = data["segment"].unique(maintain_order=True).to_list()
         axis = alt.Axis(title=", ".join(panels.keys) or None, labelLimit=400)
@@ -256,10 +271,10 @@ def _curve(
     return [base.mark_line(**mark), *panels.hover(base, "threshold", *tips)]
 
 
-def _widest_gap(rates: dict[str, str], ranked: Ranked) -> Lines:
+def _widest_gap(rates: dict[str, str], ranking: Ranking) -> Lines:
     """The exact KS point, which a thinned curve may not have."""
-    chosen, _ = best.best_threshold(best.Best(lambda c: np.abs(confusion.youden(c))), ranked)
+    chosen, _ = best.best_threshold(best.Best(lambda c: np.abs(confusion.youden(c))), ranking)
     values = {
         field: best.apply(METRICS[name].define, chosen.confusion) for field, name in rates.items()
     }
-    return Lines({"threshold": Scores(ranked.scale.decode(chosen.key), chosen.real), **values})
+    return Lines({"threshold": Scores(ranking.scale.decode(chosen.key), chosen.real), **values})

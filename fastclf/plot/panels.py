@@ -8,10 +8,10 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from fastclf import text
 from fastclf.errors import InputError
-from fastclf.evaluation import Evaluation
-from fastclf.layout import Layout
+from fastclf.output import text
+from fastclf.results import bins
+from fastclf.results.state import State
 
 ROWS = 4800  # Altair refuses a frame of over 5,000 rows
 MOST_POINTS = 250
@@ -25,35 +25,33 @@ class Panels:
     Vega-Lite reads meaning into field names, so no user's column name is ever used as one.
     """
 
-    evaluation: Evaluation
-    layout: Layout
+    state: State
     keys: list[str]
     legend: str
     tooltips: bool
 
-    def __init__(self, evaluation: Evaluation, most: int, tooltips: bool) -> None:
+    def __init__(self, state: State, most: int, tooltips: bool) -> None:
         if not isinstance(most, Integral) or most < 1:
             raise InputError(f"max_segments must be a whole number of 1 or more, not {most!r}.")
-        layout: Layout = evaluation._layout
         self.notes: list[str] = []
         self.tooltips = tooltips
-        request = layout.request
+        request = state.request
         self.keys = [key for key in request.by if key != request.model_column]
-        if layout.keys.height > most:
-            rows = np.add(*layout.levels[0][0].sizes)
+        if state.keys.height > most:
+            rows = state.sizes()[0].sum(axis=0)
             self.notes.append(f"The {most} largest of {len(rows):,} segments, by rows")
-            layout = layout.only(np.sort((-rows).argsort(kind="stable")[:most]))
-        self.evaluation, self.layout = evaluation._view(layout), layout
+            state = state.only(np.sort((-rows).argsort(kind="stable")[:most]))
+        self.state = state
         self.legend = request.model_column
 
     def points(self, series: int = 1) -> int:
         """How many points each curve can have, if each takes `series` rows."""
-        return min(max(ROWS // (self.layout.cells * series) - 6, 2), MOST_POINTS)
+        return min(max(ROWS // (self.state.cells * series) - 6, 2), MOST_POINTS)
 
     def table(
-        self, ask: Callable[[Evaluation], pl.DataFrame], threshold: str = "threshold"
+        self, ask: Callable[[State], pl.DataFrame], threshold: str = "threshold"
     ) -> pl.DataFrame:
-        frame, request = ask(self.evaluation), self.layout.request
+        frame, request = ask(self.state), self.state.request
         pooled = frame["overall"] if request.overall else [False] * frame.height
         keys = zip(pooled, *(map(str, frame[key].to_list()) for key in self.keys), strict=True)
         names: dict[tuple[Any, ...], str] = {}
@@ -70,7 +68,7 @@ class Panels:
 
     def rates(self) -> pl.DataFrame:
         """Each segment's response `rate`; each class's too, if the models are classes."""
-        found = self.table(lambda ev: ev.lift(1)).select(
+        found = self.table(lambda state: bins.lift(state, 1)).select(
             "segment", "order", "model", rate="response_rate"
         )
         return found.unique(["order", "rate"], maintain_order=True)

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fastclf import text, uncertainty
 from fastclf.engine.table import Confusion
 from fastclf.errors import unknown
-from fastclf.evaluation import Evaluation
-from fastclf.measures import compute
+from fastclf.output import text
 from fastclf.plot import Plot
+from fastclf.results import bins, curves, uncertainty
+from fastclf.results.metrics import metrics as metric_table
+from fastclf.results.state import State
 
 THIN = 30  # a segment with fewer of either class is thin
 LISTED = 10
@@ -27,31 +28,29 @@ def _resamples(rows: int) -> int:
 
 
 class Content:
-    def __init__(
-        self, evaluation: Evaluation, metrics: Sequence[str], baseline: str | None
-    ) -> None:
-        self.layout, self.request = evaluation._layout, evaluation._layout.request
-        if baseline is not None and baseline not in self.layout.models:
-            raise unknown("baseline", baseline, map(str, self.layout.models))
-        self.baseline = self.layout.models[0] if baseline is None else baseline
-        self.measures = evaluation._measures(metrics)
+    def __init__(self, state: State, metrics: Sequence[str], baseline: str | None) -> None:
+        self.state, self.request = state, state.request
+        if baseline is not None and baseline not in self.state.models:
+            raise unknown("baseline", baseline, map(str, self.state.models))
+        self.baseline = self.state.models[0] if baseline is None else baseline
+        self.measures = state.measures(metrics)
         self.lead = self.measures[0]  # by which segments are ranked
-        self.pooled = evaluation._view(self.layout.pooled())
-        self.segmented = evaluation._view(self.layout.segmented())
-        self.origin = evaluation._origin
+        self.pooled = state.pooled()
+        self.segmented = state.segmented()
+        self.origin = state.origin
         self.model = self.request.model_column
-        self.resamples = _resamples(sum(ranked.rows for ranked in self.pooled._layout.levels[0]))
-        self.refusals = {
-            m.name: uncertainty.why_no_intervals(self.layout, m) for m in self.measures
-        }
+        self.resamples = _resamples(sum(ranking.rows for ranking in self.pooled.levels[0].rankings))
+        self.refusals = {m.name: uncertainty.why_no_intervals(self.state, m) for m in self.measures}
 
     @cached_property
     def headline(self) -> list[dict[str, Any]]:
         """For each model, its `metrics` row and the `intervals` that there are, by metric."""
-        rows = self.pooled.metrics(*self.refusals).rows(named=True)
+        rows = metric_table(self.pooled, list(self.refusals)).rows(named=True)
         able = [name for name, reason in self.refusals.items() if not reason]
         found = (
-            self.pooled.intervals(*able, resamples=self.resamples).rows(named=True) if able else []
+            uncertainty.intervals(self.pooled, self._ask(able, self.resamples)).rows(named=True)
+            if able
+            else []
         )
         return [
             {
@@ -67,14 +66,14 @@ class Content:
 
     @property
     def no_comparison(self) -> str | None:
-        return uncertainty.why_no_pairing(self.layout) or self.no_intervals
+        return uncertainty.why_no_pairing(self.state) or self.no_intervals
 
     @cached_property
     def comparison(self) -> pl.DataFrame:
         """On very large data, only for the lead metric and those that need no resampling."""
         quick = self.resamples >= 5 * _FEWEST
         names = [m.name for m in self.measures if quick or m.recipe.influence or m is self.lead]
-        found = self.pooled.compare(*names, baseline=self.baseline, resamples=self.resamples)
+        found = uncertainty.compare(self.pooled, self._ask(names, self.resamples), self.baseline)
         return found.drop("std_error", "undefined_resamples")
 
     @property
@@ -82,12 +81,12 @@ class Content:
         plot = Plot(self.pooled, tooltips=False)
         charts = [plot.roc(), plot.pr(), plot.gains(), plot.ks()]
         charts += [plot.lift(cumulative=False), plot.lift(cumulative=True), plot.thresholds()]
-        probabilities = not self.layout.findings.improbable and self.request.higher_is_positive
+        probabilities = not self.state.findings.improbable and self.request.higher_is_positive
         return [*charts, plot.calibration()] if probabilities else charts
 
     @property
     def deciles(self) -> list[tuple[Any, pl.DataFrame]]:
-        table = self.pooled.lift().drop("cumulative_fraction", "cumulative_response_rate")
+        table = bins.lift(self.pooled).drop("cumulative_fraction", "cumulative_response_rate")
         table = table.with_columns(
             pl.col("min_score", "max_score").cast(pl.Float64).round_sig_figs(5)
         )
@@ -98,7 +97,7 @@ class Content:
     def slider(self) -> list[dict[str, Any]]:
         """For each model, real thresholds from lenient to strict, and the one with the best F1."""
         rates = "precision", "recall", "f1", "selection_rate"
-        table = self.pooled._every_threshold(rates, SLIDER_STEPS, origin=True).reverse()
+        table = curves.every_threshold(self.pooled, rates, SLIDER_STEPS, origin=True).reverse()
         return [
             {
                 "model": str(model),
@@ -116,7 +115,7 @@ class Content:
 
     @cached_property
     def _smaller_class(self) -> Any:
-        return np.min([ranked.sizes for ranked in self.layout.levels[0]], axis=(0, 1))
+        return np.min(self.state.sizes(), axis=(0, 1))
 
     @property
     def thin_count(self) -> int:
@@ -125,12 +124,12 @@ class Content:
     @property
     def thin(self) -> pl.DataFrame:
         order = self._smaller_class.argsort(kind="stable")[: min(LISTED, self.thin_count)]
-        return self._only(order).metrics(self.lead.name)
+        return metric_table(self._only(order), [self.lead.name])
 
     @cached_property
-    def weakest(self) -> Evaluation | None:
+    def weakest(self) -> State | None:
         """The segments, thin ones aside, in which some model does worst."""
-        values = np.array([compute([self.lead.recipe], r)[0] for r in self.layout.levels[0]])
+        values = self.state.values(self.lead)
         worst = np.fmin.reduce(values if self.lead.metric.higher_is_better else -values)
         judged = np.flatnonzero((self._smaller_class >= THIN) & ~np.isnan(worst))
         return (
@@ -143,9 +142,9 @@ class Content:
     def weakest_table(self) -> pl.DataFrame:
         assert self.weakest is not None
         name = self.lead.name
-        table = self.weakest.metrics(name)
+        table = metric_table(self.weakest, [name])
         if not self.refusals[name]:
-            found = self.weakest.intervals(name, resamples=self._weakest_resamples)
+            found = uncertainty.intervals(self.weakest, self._ask([name], self._weakest_resamples))
             table = table.with_columns(found["lower"], found["upper"])
         return table.sort(
             table[name],
@@ -162,14 +161,17 @@ class Content:
     @property
     def _weakest_resamples(self) -> int:
         assert self.weakest is not None
-        return _resamples(4 * sum(ranked.rows for ranked in self.weakest._layout.levels[0]))
+        return _resamples(4 * sum(ranking.rows for ranking in self.weakest.levels[0].rankings))
 
-    def _only(self, segments: Any) -> Evaluation:
-        return self.segmented._view(self.segmented._layout.only(np.sort(segments)))
+    def _only(self, segments: Any) -> State:
+        return self.segmented.only(np.sort(segments))
+
+    def _ask(self, names: Sequence[str], resamples: int) -> uncertainty.Ask:
+        return uncertainty.Ask(self.state.measures(names), resamples=resamples)
 
     @property
     def settings(self) -> dict[str, str]:
-        request, findings = self.request, self.layout.findings
+        request, findings = self.request, self.state.findings
         positive = "1 or true" if request.pos_label is None else str(request.pos_label)
         found = {
             "Data": Path(self.origin).name or self.origin,  # the folder is nobody else's business
@@ -181,7 +183,7 @@ class Content:
             "Scores": ", ".join(request.scores),
             "Selected": f"score {'≥' if request.higher_is_positive else '≤'} threshold",
             "Weight": request.weight,
-            "Segments": request.by and f"{self.layout.keys.height:,}, by {', '.join(request.by)}",
+            "Segments": request.by and f"{self.state.keys.height:,}, by {', '.join(request.by)}",
             "Intervals": f"95%; a bootstrap takes {self.resamples:,} resamples, with seed 0",
         }
         return {name: value for name, value in found.items() if value}

@@ -9,10 +9,11 @@ import vl_convert
 from altair.utils.schemapi import debug_mode
 from markupsafe import Markup
 
-from fastclf import __version__, atomic, text
-from fastclf.evaluation import Evaluation
 from fastclf.inputs.request import names
+from fastclf.output import atomic, text
 from fastclf.report.content import THIN, Content
+from fastclf.results.state import State
+from fastclf.version import __version__
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("fastclf.report", "."),
@@ -32,14 +33,14 @@ _TEMPLATES.filters |= {"svg": _svg, "cell": text.cell, "cells": text.cells}
 
 
 def write_report(
-    evaluation: Evaluation,
+    state: State,
     path: Path,
     title: str | None = None,
     baseline: str | None = None,
     metrics: str | Iterable[str] = (),
 ) -> Path:
-    atomic.check_target(path, evaluation._files)
-    content = Content(evaluation, names(metrics, "metrics"), baseline)
+    atomic.check_target(path, state.files)
+    content = Content(state, names(metrics, "metrics"), baseline)
     with debug_mode(False):  # Altair would check each of our charts against its schema
         page = _TEMPLATES.get_template("template.html").render(
             title=title or "Classifier evaluation", report=content, version=__version__, thin=THIN

@@ -11,9 +11,9 @@ import pytest
 from click.testing import CliRunner
 
 import fastclf as fc
-from fastclf import atomic
 from fastclf.cli import main
 from fastclf.cli.output import as_table
+from fastclf.output import atomic
 from tests.support import assert_same, python, synthetic
 
 DATA = synthetic().with_columns(pl.col("y").cast(pl.Int64) + 1)
@@ -115,8 +115,8 @@ def test_users_text_stays_text():
         (f"evaluate *.parquet {COLUMNS} --output data.parquet", "is an input"),
         (f"evaluate data.csv {COLUMNS} --output no/where.csv", "a folder that exists"),
         (f"lift data.csv {COLUMNS} -o out.xlsx", "Pass --format"),
-        (f"compare data.csv {COLUMNS} --memory-limit 1kB", "would run in parts"),
-        (f"evaluate data.csv {COLUMNS} --memory-limit 1kB --intervals", "would run in parts"),
+        (f"compare data.csv {COLUMNS} --memory-limit 1kB", "runs in parts"),
+        (f"evaluate data.csv {COLUMNS} --memory-limit 1kB --intervals", "runs in parts"),
         (f"lift data.csv {COLUMNS} --bins ten", "'ten' is not a number"),
         (f"threshold data.csv {COLUMNS} --payoff hit=3", "tp=100,fp=-5"),
         ("compare data.csv --label y --pos-label 2 --score a", "two or more models"),
@@ -173,7 +173,7 @@ def test_help_loads_nothing_heavy():
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 def test_progress_shows_on_a_terminal_only():
-    code = "import time; from fastclf.progress import progress\n"
+    code = "import time; from fastclf.output.progress import progress\n"
     code += "with progress('Resampling', 2, 'rows') as advance: time.sleep(1.2); advance(1)"
     assert python(code).stderr == ""
     screen, terminal = os.openpty()

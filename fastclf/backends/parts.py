@@ -4,14 +4,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import polars as pl
+
+from fastclf.backends.levels import Level
+from fastclf.backends.runs import Census, Part, Plan
 from fastclf.engine.block import Block, Ledger, Place
 from fastclf.engine.keys import Scale
-from fastclf.engine.ranking import Ranked, Ranking
+from fastclf.engine.ranking import MemoryRanking, Ranking
 from fastclf.engine.reduction import Columns, Partial, Reduction, merge_each
 from fastclf.engine.types import IntArray
-from fastclf.inputs import segments
-from fastclf.layout import Layout
-from fastclf.scale.runs import Census, Part, Plan
+from fastclf.errors import InputError
 
 Task = Callable[[Part], list[Partial]]
 Runner = Callable[[Sequence[Task], Sequence[Any]], list[list[Partial]]]
@@ -30,10 +32,10 @@ class Stored(NamedTuple):
     handle: Any
     ledger: Ledger
     rows: int
-    opened: Callable[[list[Block], Scale, Place], Ranking] = Ranking
+    opened: Callable[[list[Block], Scale, Place], MemoryRanking] = MemoryRanking
 
 
-class Parted(Ranked):
+class PartedRanking(Ranking):
     """Parts are stitched as a ranking's blocks are, so every reduction runs on them unchanged."""
 
     def __init__(
@@ -48,17 +50,22 @@ class Parted(Ranked):
         tasks = [partial(_reduce, reductions, p.opened, self.scale, place) for p, place in placed]
         return merge_each(reductions, self._runner(tasks, [p.handle for p in self._parts]))
 
-    def only(self, segments: IntArray) -> "Parted":
+    def merged(self, groups: IntArray) -> Ranking:
+        raise InputError("Pooling segments that are kept in parts needs overall=True.")
+
+    def only(self, segments: IntArray) -> "PartedRanking":
         parts = []
         for index, pieces in self._pieces(segments):
             handle, ledger, rows, opened = self._parts[index]
             parts.append(Stored(handle, ledger.take(pieces), rows, partial(_some, opened, pieces)))
-        return Parted(parts, self.scale, [sizes[segments] for sizes in self.sizes], self._runner)
+        return PartedRanking(
+            parts, self.scale, [sizes[segments] for sizes in self.sizes], self._runner
+        )
 
 
 def _reduce(
     reductions: Sequence[Reduction],
-    opened: Callable[..., Ranking],
+    opened: Callable[..., MemoryRanking],
     scale: Scale,
     place: Place,
     part: Part,
@@ -67,24 +74,23 @@ def _reduce(
 
 
 def _some(
-    opened: Callable[..., Ranking],
+    opened: Callable[..., MemoryRanking],
     pieces: IntArray,
     blocks: list[Block],
     scale: Scale,
     place: Place,
-) -> Ranking:
+) -> MemoryRanking:
     return opened(blocks, scale, Place()).only(pieces, place)
 
 
-def layout(
+def levels(
     census: Census, plan: Plan, handles: Sequence[Any], summaries: Sequence[Summary], runner: Runner
-) -> Layout:
+) -> list[Level]:
     lanes = []
     for lane, scale in enumerate(plan.scales):
         found = zip(plan.lanes, handles, summaries, strict=True)
         stored = [Stored(handle, *known) for i, handle, known in found if i == lane and known]
-        lanes.append(Parted(stored, scale, list(census.sizes[lane]), runner))
+        lanes.append(PartedRanking(stored, scale, list(census.sizes[lane]), runner))
     models = len(plan.request.scores)
-    levels = [lanes[first : first + models] for first in range(0, len(lanes), models)]
-    keys = segments.as_typed(census.keys) if plan.request.typed else census.keys
-    return Layout(plan.request, census.findings, keys, levels)
+    by_level = [lanes[first : first + models] for first in range(0, len(lanes), models)]
+    return [Level(*pair) for pair in zip([census.keys, pl.DataFrame()], by_level, strict=False)]

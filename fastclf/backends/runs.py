@@ -14,18 +14,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from fastclf.backends.memory import sort_batch
 from fastclf.engine.block import Block, Ledger
 from fastclf.engine.collapse import Flat, collapse
 from fastclf.engine.keys import Scale
 from fastclf.engine.ranking import rank
-from fastclf.engine.rows import NO_WEIGHTS, Codes, Sample
+from fastclf.engine.rows import COPIES, NO_WEIGHTS, Codes, Sample
 from fastclf.engine.types import Array, FloatArray, IntArray
 from fastclf.errors import InputError
 from fastclf.inputs import segments
 from fastclf.inputs.intake import Findings, intake
 from fastclf.inputs.request import Request
 from fastclf.inputs.scores import Dictionary
-from fastclf.inputs.sorting import sort_batch
 
 PROBES_A_PART = 256  # which makes parts equal to within about 6%
 
@@ -59,7 +59,7 @@ class Part:
     ledger: Ledger
 
     def __sizeof__(self) -> int:
-        return sum(column.nbytes for block in self.blocks for column in block[:5])
+        return sum(block.nbytes for block in self.blocks)
 
 
 def make_run(data: Any, request: Request, part_rows: int, number: int) -> Run:
@@ -71,8 +71,8 @@ def make_run(data: Any, request: Request, part_rows: int, number: int) -> Run:
             "Scores of more than 18 digits can only be evaluated in memory. "
             "Cast them to Float64 or to a Decimal with fewer places."
         )
-    keys, levels = sort_batch(batch, request)
-    rankings, random = list(itertools.chain(*levels)), np.random.default_rng(number)
+    levels, random = sort_batch(batch, request), np.random.default_rng(number)
+    keys, rankings = levels[0].keys, [r for level in levels for r in level.rankings]
     lanes, probes = [], []
     for ranking in rankings:
         flat = collapse(ranking)
@@ -117,7 +117,7 @@ def _union(tables: list[pl.DataFrame], request: Request) -> tuple[pl.DataFrame, 
     """All the tables' segments in order, and the numbers that each table's get among them."""
     if not request.by:
         return tables[0], [np.zeros(1, np.int64)] * len(tables)
-    numbers, keys = segments.groups(pl.concat(tables, how="vertical_relaxed"), request.typed)
+    numbers, keys = segments.groups(pl.concat(tables, how="vertical_relaxed"), request.untyped)
     return keys, np.split(numbers, np.cumsum([table.height for table in tables[:-1]], dtype=int))
 
 
@@ -173,7 +173,15 @@ def settle(slices: Sequence[Flat], scale: Scale, sampled: bool) -> Part | None:
     weights, copies = (_ones_where_absent(slices, name) for name in ("weights", "copies"))
     codes = Codes(numbers, int(numbers.min()), int(numbers.max())) if len(numbers) else Codes()
     ranking = rank(
-        Sample(labels, keys, scale.of_keys, weights, codes, copies if sampled else weights)
+        Sample(
+            labels,
+            keys,
+            scale.of_keys,
+            weights,
+            codes,
+            {COPIES: copies} if sampled and len(copies) else {},
+            not sampled,
+        )
     )
     return Part(ranking.blocks, Ledger(ranking.codes + codes.low, np.array(ranking.totals)))
 

@@ -9,13 +9,15 @@ from typing import Any
 
 import polars as pl
 
+from fastclf.backends import parts, runs
+from fastclf.backends.abilities import Abilities
+from fastclf.backends.levels import Level
 from fastclf.engine import threads
 from fastclf.engine.keys import Scale
 from fastclf.engine.reduction import Partial
 from fastclf.errors import InputError, needs_extra
+from fastclf.inputs.intake import Findings
 from fastclf.inputs.request import Request, check_columns
-from fastclf.layout import Layout
-from fastclf.scale import parts, runs
 
 with needs_extra("dask", "Evaluating on Dask"):
     import dask
@@ -23,10 +25,11 @@ with needs_extra("dask", "Evaluating on Dask"):
     import distributed
     import pandas as pd
 
+ABILITIES = Abilities("on Dask", frozenset())
 _FAN_IN = 8  # censuses merged by one task
 
 
-class Cluster:
+class Scheduler:
     """The default scheduler, a given client, or an address, connected to for as long as needed."""
 
     def __init__(self, scheduler: Any) -> None:
@@ -56,7 +59,7 @@ def partitions_of(frame: Any, request: Request) -> list[Any]:
     return list(frame[request.columns].to_delayed())
 
 
-def slices_of(frame: pl.LazyFrame, rows: int, cluster: Cluster) -> list[Any]:
+def slices_of(frame: pl.LazyFrame, rows: int, cluster: Scheduler) -> list[Any]:
     """A file's rows as tasks that read them on the workers."""
     try:
         plan = dask.delayed(frame.serialize())
@@ -100,7 +103,9 @@ def _settle(scale: Scale, sampled: bool, slices: Any) -> runs.Part | None:
     return runs.settle([pickle.loads(blob) for blob in slices["slice"]], scale, sampled)
 
 
-def on_dask(batches: Sequence[Any], request: Request, part_rows: int, cluster: Cluster) -> Layout:
+def on_dask(
+    batches: Sequence[Any], request: Request, part_rows: int, cluster: Scheduler
+) -> tuple[Findings, list[Level]]:
     """`batches` are delayed frames. Only censuses, ledgers and results come to this process."""
     make = partial(runs.make_run, request=request, part_rows=part_rows)
     sorted_runs = cluster.persist(_task(partial(make, number=i), b) for i, b in enumerate(batches))
@@ -123,4 +128,4 @@ def on_dask(batches: Sequence[Any], request: Request, part_rows: int, cluster: C
         for lane, slices in zip(plan.lanes, shuffled, strict=True)
     )
     summaries = cluster.compute(_task(parts.summary, part) for part in handles)
-    return parts.layout(census, plan, handles, summaries, cluster.run_each)
+    return census.findings, parts.levels(census, plan, handles, summaries, cluster.run_each)

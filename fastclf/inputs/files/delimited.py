@@ -12,8 +12,8 @@ from typing import IO, NamedTuple
 import polars as pl
 
 from fastclf.errors import InputError
-from fastclf.files import header
-from fastclf.files.spelling import shows_decimal_point
+from fastclf.inputs.files import header
+from fastclf.inputs.files.spelling import shows_decimal_point
 
 Bytes = Path | IO[bytes]
 

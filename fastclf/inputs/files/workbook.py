@@ -9,7 +9,7 @@ from typing import IO, Any
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from fastclf.errors import InputError, listing, unknown
-from fastclf.files import header
+from fastclf.inputs.files import header
 
 
 def as_csv(path: Path, wanted: Sequence[str], sheet: str | None, out: IO[bytes]) -> None:

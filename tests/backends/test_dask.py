@@ -9,7 +9,7 @@ from distributed import Client, LocalCluster, SchedulerPlugin, futures_of
 
 import fastclf as fc
 from fastclf.cli import main
-from tests.scale.common import SHAPES, assert_same_answers, shaped
+from tests.backends.common import SHAPES, assert_same_answers, shaped
 from tests.support import assert_same, synthetic
 
 OPTIONS = {"label": "y", "score": ["a", "b"], "by": "g"}
@@ -42,10 +42,12 @@ def test_a_giant_segment_is_split_across_a_real_cluster(client):
     with dask.config.set(scheduler=client):
         ev = fc.evaluate(on_dask(data), **OPTIONS)
         assert_same_answers(ev, fc.evaluate(data, **OPTIONS))
-    parts = futures_of([part.handle for ranked in ev._layout.levels[0] for part in ranked._parts])
+    parts = futures_of(
+        [part.handle for ranking in ev.state.levels[0].rankings for part in ranking._parts]
+    )
     held = {worker for workers in client.who_has(parts).values() for worker in workers}
     assert len(held) == 2
-    assert len(ev._layout.levels[0][0].ledgers) > 4
+    assert len(ev.state.levels[0].rankings[0].ledgers) > 4
 
 
 def test_a_users_metric_empty_partitions_and_errors(client):

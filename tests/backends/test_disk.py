@@ -9,10 +9,10 @@ import psutil
 import pytest
 
 import fastclf as fc
-from fastclf import memory
-from fastclf.scale import runs
-from fastclf.scale.parts import Parted
-from tests.scale.common import SHAPES, assert_same_answers, shaped
+from fastclf.backends import runs
+from fastclf.backends.parts import PartedRanking
+from fastclf.engine import memory
+from tests.backends.common import SHAPES, assert_same_answers, shaped
 from tests.support import assert_same, engine, python, synthetic
 
 OPTIONS = {"label": "y", "score": ["a", "b"], "by": "g"}
@@ -20,7 +20,7 @@ OPTIONS = {"label": "y", "score": ["a", "b"], "by": "g"}
 
 def spilled(data, **options):
     ev = fc.evaluate(data, memory_limit="10kB", **OPTIONS | options)
-    assert isinstance(ev._layout.levels[0][0], Parted)
+    assert isinstance(ev.state.levels[0].rankings[0], PartedRanking)
     return ev
 
 
@@ -30,7 +30,7 @@ def test_results_equal_those_in_memory(shape, weight):
     data, options = shaped(shape), {"weight": weight, "overall": True}
     with engine(100):
         ev = spilled(data.lazy(), **options)
-    assert max(ledger.sums.size for ledger in ev._layout.levels[0][0].ledgers) < 2000
+    assert max(ledger.sums.size for ledger in ev.state.levels[0].rankings[0].ledgers) < 2000
     assert_same_answers(ev, fc.evaluate(data, **OPTIONS, **options))
 
 
@@ -59,9 +59,9 @@ def test_files_classes_and_decimals(tmp_path, form):
 
 def test_it_spills_by_itself_when_memory_is_short(monkeypatch):
     data = synthetic(2000).lazy()
-    assert not isinstance(fc.evaluate(data, **OPTIONS)._layout.levels[0][0], Parted)
+    assert not isinstance(fc.evaluate(data, **OPTIONS).state.levels[0].rankings[0], PartedRanking)
     monkeypatch.setattr(memory, "available", lambda: 50_000)
-    assert isinstance(fc.evaluate(data, **OPTIONS)._layout.levels[0][0], Parted)
+    assert isinstance(fc.evaluate(data, **OPTIONS).state.levels[0].rankings[0], PartedRanking)
 
 
 def test_limits_of_a_container_and_of_the_process(tmp_path):
@@ -80,7 +80,11 @@ def test_limits_of_a_container_and_of_the_process(tmp_path):
     if hasattr(psutil, "RLIMIT_AS"):
         limited = "import resource; resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9)); "
         assert (
-            int(python(limited + "from fastclf import memory; print(memory.available())").stdout)
+            int(
+                python(
+                    limited + "from fastclf.engine import memory; print(memory.available())"
+                ).stdout
+            )
             < 10**9
         )
 
@@ -104,7 +108,7 @@ def test_faults_are_judged_over_all_batches():
 
 def test_what_needs_all_rows_is_refused_with_the_reason(monkeypatch):
     ev = spilled(synthetic(2000))
-    monkeypatch.setattr(Parted, "partials", None)  # no work may start
+    monkeypatch.setattr(PartedRanking, "partials", None)  # no work may start
     with pytest.raises(fc.InputError, match="pairing models needs all rows in memory"):
         ev.compare("roc_auc", baseline="a")
     for names, options in ((["roc_auc", "ks"], {}), (["roc_auc"], {"cluster": "k"})):

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from fastclf.errors import InputError, MissingFileError
-from fastclf.inputs.segments import as_typed
+from fastclf.inputs.key_values import as_typed
 
 
 def expand(path: str) -> list[Path]:

@@ -13,8 +13,8 @@ from typing import IO, Any, TypeVar
 import polars as pl
 
 from fastclf.errors import InputError, listing
-from fastclf.files import delimited, header, paths
-from fastclf.files.spelling import parse_numbers
+from fastclf.inputs.files import delimited, header, paths
+from fastclf.inputs.files.spelling import parse_numbers
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ class Dataset:
         weakref.finalize(self, self._scratch.close)
 
     @property
-    def typed(self) -> bool:
+    def untyped(self) -> bool:
         """Whether the format has no types of its own, so that labels and keys arrive as text."""
         return self.format in ("text", "workbook")
 
@@ -63,7 +63,7 @@ class Dataset:
     ) -> T:
         """`use` the columns; and again, read with more care, if the quick way trips on the file."""
         texts = [name for name in texts if name not in numbers]
-        *quick, careful = range(3 if self.typed else 2 if self.format == "json lines" else 1)
+        *quick, careful = range(3 if self.untyped else 2 if self.format == "json lines" else 1)
         with self._explained():
             for care in quick:
                 with contextlib.suppress(delimited.UntidyError, pl.exceptions.ComputeError):
@@ -109,11 +109,11 @@ class Dataset:
     ) -> pl.LazyFrame:
         """Files are matched one by one, so their columns may differ in order, case and width."""
         wanted, folders = [*texts, *numbers], paths.hive_keys(self.files)
-        is_text = self.typed or self.format == "json lines"
+        is_text = self.untyped or self.format == "json lines"
         scans, semicolons = [], False
         for i, source in enumerate(self._plain_text(wanted) if is_text else self.files):
             with self._naming(i):
-                if self.typed:
+                if self.untyped:
                     head = delimited.read_head(source, wanted)
                     names, semicolons = head.names, semicolons or head.separator == ";"
                 else:
@@ -127,7 +127,7 @@ class Dataset:
                     for j in [header.locate(name, folders.columns)]
                 }
                 places = {name: header.locate(name, names) for name in wanted if name not in keys}
-                if self.typed:
+                if self.untyped:
                     frame = delimited.scan(source, head, places, numbers, label, care)
                 else:
                     frame = frame.select(pl.nth(at).alias(name) for name, at in places.items())
@@ -165,7 +165,7 @@ class Dataset:
 
     def _as_text(self, file: Path | None, wanted: Sequence[str]) -> delimited.Bytes:
         if file and self.format == "workbook":
-            from fastclf.files import workbook
+            from fastclf.inputs.files import workbook
 
             return self._copy(lambda out: workbook.as_csv(file, wanted, self._sheet, out))
         source: delimited.Bytes

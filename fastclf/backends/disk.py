@@ -7,14 +7,16 @@ from typing import Any
 
 import polars as pl
 
+from fastclf.backends import parts, runs
+from fastclf.backends.abilities import Abilities
+from fastclf.backends.levels import Level
+from fastclf.backends.scratch import Scratch
 from fastclf.engine.reduction import Partial
 from fastclf.inputs.intake import Findings
 from fastclf.inputs.request import Request
-from fastclf.layout import Layout
-from fastclf.progress import progress
-from fastclf.scale import parts, runs
-from fastclf.scale.scratch import Scratch
+from fastclf.output.progress import progress
 
+ABILITIES = Abilities("on disk", frozenset())
 PART_ROWS = range(100_000, 4_000_001)  # fewer would cost runs x parts slices; more gains nothing
 
 
@@ -28,16 +30,6 @@ def row_bytes(request: Request) -> int:
 def part_rows(request: Request, limit: int) -> int:
     """Making a run takes about four times the memory that evaluating its rows would."""
     return min(max(limit // (4 * row_bytes(request)), PART_ROWS[0]), PART_ROWS[-1])
-
-
-def buffer(batches: Iterator[pl.DataFrame], rows: int) -> tuple[deque[pl.DataFrame], bool]:
-    """Read until there are more than `rows` rows. Also says whether that was all of them."""
-    held: deque[pl.DataFrame] = deque()
-    for batch in batches:
-        held.append(batch)
-        if (rows := rows - batch.height) < 0:
-            return held, False
-    return held, True
 
 
 def _rebatch(
@@ -58,7 +50,7 @@ def _rebatch(
 
 def spill(
     held: deque[pl.DataFrame], rest: Iterator[pl.DataFrame], request: Request, limit: int
-) -> Layout:
+) -> tuple[Findings, list[Level]]:
     size = part_rows(request, limit)
     with contextlib.ExitStack() as cleanup:
         sorted_runs, routed, settled = (
@@ -101,4 +93,4 @@ def spill(
                 advance(1)
         return found
 
-    return parts.layout(census, plan, handles, summaries, run_each)
+    return census.findings, parts.levels(census, plan, handles, summaries, run_each)

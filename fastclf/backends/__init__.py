@@ -1,0 +1,1 @@
+"""Where rows are sorted and kept: in memory, on disk or on Dask."""

@@ -1,0 +1,97 @@
+"""Where rows come from: arrays, a table or a query. A source reads only what is asked."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from fastclf.errors import InputError
+from fastclf.inputs import frames
+from fastclf.inputs.columns import as_series
+from fastclf.inputs.request import MARKERS, Request, check_columns
+
+
+class Reading(NamedTuple):
+    """The first batches of some rows, and any that are still to be read."""
+
+    held: deque[pl.DataFrame]
+    rest: Iterator[pl.DataFrame] | None
+
+
+def start_reading(frame: pl.LazyFrame, most: int) -> Reading:
+    """Read until there are over `most` rows. There is always a batch, if only an empty one."""
+    held: deque[pl.DataFrame] = deque()
+    batches = iter(frame.collect_batches())
+    for batch in batches:
+        held.append(batch)
+        if (most := most - batch.height) < 0:
+            return Reading(held, batches)
+    return Reading(held or deque([frame.clear().collect()]), None)
+
+
+class Source:
+    """Columns that are in memory already. `table[name]` gives each."""
+
+    files: Sequence[Path] = ()
+    rereads = False  # whether `table` reads again, so that rows may have changed or moved
+
+    def __init__(self, data: Any, name: str) -> None:
+        self.data, self.name = data, name
+
+    def prepare(self, request: Request) -> Request:
+        """Check what can be without reading the rows, and fit `request` to this source."""
+        if hasattr(self.data, "columns"):
+            check_columns(request.columns, list(self.data.columns))
+            check_counts(self.data, list(self.data.columns), request)
+        return request
+
+    def plan(self, request: Request) -> pl.LazyFrame:
+        return pl.LazyFrame([as_series(self.data[name], name) for name in request.columns])
+
+    def read(self, request: Request, most: int) -> Reading:
+        return start_reading(self.plan(request), most)
+
+    def table(self, request: Request, further: str) -> Any:
+        """All rows, with one more column."""
+        if not hasattr(self.data, "columns"):
+            raise InputError("This evaluation has no table to read from. Pass cluster as an array.")
+        return self.data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled evaluation leaves its data behind."""
+        return Source, (None, self.name)
+
+
+class Query(Source):
+    rereads = True
+
+    def prepare(self, request: Request) -> Request:
+        check_counts(self.data, self.data.collect_schema().names(), request)
+        return request
+
+    def plan(self, request: Request) -> pl.LazyFrame:
+        return frames.select(self.data, request.columns)
+
+    def table(self, request: Request, further: str) -> pl.DataFrame:
+        return frames.select(self.data, [*dict.fromkeys([*request.columns, further])]).collect()
+
+
+def unlisted_markers(request: Request) -> list[str]:
+    return [name for name in MARKERS if request.counts and name not in request.by]
+
+
+def check_counts(data: Any, columns: list[str], request: Request) -> None:
+    for name in unlisted_markers(request):
+        if name not in columns:
+            continue
+        if isinstance(data, pl.LazyFrame):
+            values = data.select(pl.col(name).unique()).collect()[name]
+        else:
+            values = data[name].unique()
+        if len(values) > 1:
+            raise InputError(
+                f"The counts have {len(values):,} values of {name!r}, which would be added "
+                f"together. Add {name!r} to by, filter to one value, or drop the column."
+            )

@@ -1,0 +1,1 @@
+"""Text, files and progress bars: how anything leaves the process."""

@@ -1,0 +1,145 @@
+"""From the lines of each model and level to one tidy frame."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from fastclf.engine import memory
+from fastclf.engine.jit import kernel
+from fastclf.engine.keys import Scale
+from fastclf.engine.ranking import Ranking
+from fastclf.engine.types import Array
+from fastclf.errors import InputError
+from fastclf.inputs.request import check_no_clash
+from fastclf.inputs.scores import score_series
+from fastclf.measures.lines import Cell, Labels, Lines, Scores, Whole
+from fastclf.results.state import State
+
+
+class Section(NamedTuple):
+    """The lines of one model, at one of the state's `shown_levels`."""
+
+    level: int
+    model: int
+    lines: Lines
+
+
+def each(state: State, lines: Callable[[Ranking], Lines | Sequence[Lines]]) -> pl.DataFrame:
+    """The frame of `lines` of every model, at every level."""
+    sections = []
+    for number, level in enumerate(state.shown_levels):
+        for model, ranking in enumerate(level.rankings):
+            found = lines(ranking)
+            sets = [found] if isinstance(found, Lines) else found
+            sections += [Section(number, model, one) for one in sets]
+    return assemble(state, sections)
+
+
+def assemble(state: State, sections: Iterable[Section]) -> pl.DataFrame:
+    """Rows sort by keys, with pooled ones last, and otherwise stay in the order given."""
+    by_level: dict[int, list[Section]] = {}
+    for section in sections:
+        by_level.setdefault(section.level, []).append(section)
+        check_no_clash(state.key_names, section.lines.columns)
+    return _concat([_level(state, level, by_level[level]) for level in sorted(by_level)])
+
+
+def width(state: State, columns: int) -> int:
+    """How many 8-byte columns a result takes, with its keys and with putting it in order."""
+    keys = len(state.key_names)
+    return columns + keys + (4 if keys and len(state.models) > 1 else 0)
+
+
+def check_fits(state: State, rows_a_segment: int, columns: int, remedy: str) -> None:
+    memory.check_fits(state.cells * rows_a_segment, width(state, columns), None, remedy)
+
+
+def _level(state: State, level: int, sections: list[Section]) -> pl.DataFrame:
+    frame = _concat([_body(state, section) for section in sections])
+    if not state.key_names:
+        return frame
+    if level == len(state.levels):
+        return state.levels[0].keys.clear(frame.height).hstack(frame)
+    keys = state.levels[level].keys
+    if len(sections) == 1:
+        segments = sections[0].lines.segments
+    else:
+        every = np.arange(keys.height, dtype=np.uint32)
+        found = [every if s.lines.segments is None else s.lines.segments for s in sections]
+        numbers = np.concatenate(found, dtype=np.uint32, casting="unsafe")
+        order, segments = _by_segment(numbers, keys.height)
+        frame = frame[order]
+    return (keys if segments is None else keys[segments]).hstack(frame)
+
+
+def _body(state: State, section: Section) -> pl.DataFrame:
+    request, cells = state.request, section.lines.columns
+    scale = state.levels[0].rankings[section.model].scale
+    texts = {name: cell for name, cell in cells.items() if isinstance(cell, str)}
+    series = [_series(name, cell, scale) for name, cell in cells.items() if name not in texts]
+    leading: dict[str, Any] = {}
+    if request.adds_model_column:
+        leading[request.model_column] = state.models[section.model]
+    if request.overall:
+        leading["overall"] = section.level == len(state.levels) or not state.key_names
+    height = len(series[0])
+    for name, value in (leading | texts).items():
+        series.append(pl.Series(name, [value]).new_from_index(0, height))
+    by_name = {column.name: column for column in series}
+    return pl.DataFrame([by_name[name] for name in (*leading, *cells)])
+
+
+@kernel
+def _by_segment(segments: Array, count: int) -> tuple[Array, Array]:
+    """A stable counting sort: the order of the rows, and their segments in that order."""
+    starts = np.zeros(count + 1, np.uint32)
+    for segment in segments:
+        starts[segment + 1] += 1
+    for segment in range(count):
+        starts[segment + 1] += starts[segment]
+    order, ordered = np.empty_like(segments), np.empty_like(segments)
+    for row, segment in enumerate(segments):
+        order[starts[segment]], ordered[starts[segment]] = row, segment
+        starts[segment] += 1
+    return order, ordered
+
+
+def _series(name: str, cell: Cell, scale: Scale) -> pl.Series:
+    if isinstance(cell, Scores):
+        series = score_series(scale, cell.values).alias(name)
+        if cell.real is None or cell.real.all():
+            return series
+        return pl.select(pl.when(pl.Series(cell.real)).then(series)).to_series()
+    if isinstance(cell, Labels):
+        return pl.Series(name, cell.names).gather(cell.indices.astype(np.uint32))
+    if isinstance(cell, Whole):
+        if np.isnan(cell.values).any():
+            return nullable(name, cell.values).cast(pl.Int64)
+        return pl.Series(name, cell.values.astype(np.int64))
+    assert not isinstance(cell, str)
+    return nullable(name, cell)
+
+
+def nullable(name: str, values: Array) -> pl.Series:
+    """With null for NaN. Most results have none, and finding that out is the cheaper step."""
+    has_nan = values.dtype.kind == "f" and len(values) and np.isnan(values.min())
+    return pl.Series(name, values, nan_to_null=bool(has_nan))
+
+
+def _concat(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    """Models of different dtypes share a threshold column, which must still hold their scores."""
+    if len(frames) == 1:
+        return frames[0]
+    joined = pl.concat(frames, how="vertical_relaxed")
+    for frame in frames:
+        for name, dtype in frame.schema.items():
+            if dtype != (common := joined.schema[name]) and not dtype.is_float():
+                back = frame[name].cast(common).cast(dtype, strict=False)
+                if not back.equals(frame[name]):
+                    raise InputError(
+                        f"One {name!r} column cannot hold both {dtype} and {common} scores "
+                        "exactly. Cast the score columns to one dtype, or evaluate them apart."
+                    )
+    return joined

@@ -1,0 +1,94 @@
+"""`intervals` and `compare` for a whole evaluation: what can be asked, and of which models."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import polars as pl
+
+from fastclf.backends.abilities import Ability
+from fastclf.engine.types import Array
+from fastclf.errors import InputError, check_choice, unknown
+from fastclf.measures import Measure
+from fastclf.measures.lines import Lines
+from fastclf.results import frames
+from fastclf.results.frames import Section, nullable
+from fastclf.results.state import State
+
+if TYPE_CHECKING:
+    from fastclf.inference.study import Options
+
+
+class Ask(NamedTuple):
+    measures: Sequence[Measure]
+    level: float = 0.95
+    method: str = "auto"
+    resamples: int = 1000
+    seed: int = 0
+    cluster: Any = None
+
+
+def why_no_intervals(state: State, measure: Measure, resampled: bool = False) -> str | None:
+    if state.findings.fractional:
+        return (
+            "Intervals need to know how many observations there are, and some counts are "
+            "fractional. Evaluate the rows themselves, with weight=."
+        )
+    if resampled or not measure.recipe.influence:
+        return state.abilities.why_not(Ability.RESAMPLE, f"the bootstrap for {measure.name!r}")
+    return None
+
+
+def why_no_pairing(state: State) -> str | None:
+    if state.request.classes:
+        return "Classes cannot be compared: each has its own labels, so their rows do not pair."
+    if state.request.counts and len(state.models) == 1:
+        return (
+            "Models cannot be paired from counts by one score, which do not say which rows they "
+            "share. Evaluate the rows, or group by all the models' scores at once."
+        )
+    if len(state.models) == 1:
+        return "Pairing needs two or more models on the same rows. Pass several score columns."
+    return state.abilities.why_not(Ability.PAIR, "pairing models")
+
+
+def _prepare(state: State, ask: Ask) -> tuple["Options", Array | None]:
+    from fastclf.inference.study import Options
+
+    options = Options(ask.level, ask.method, ask.resamples, ask.seed, ask.cluster is not None)
+    for measure in ask.measures:
+        if reason := why_no_intervals(state, measure, options.method_for(measure) == "bootstrap"):
+            raise InputError(reason)
+    return options, state.joins.clusters(
+        ask.cluster
+    ) if state.joins.clusters and options.clustered else None
+
+
+def intervals(state: State, ask: Ask) -> pl.DataFrame:
+    from fastclf.inference import results, study
+
+    prepared = _prepare(state, ask)
+    return frames.each(
+        state, lambda r: results.intervals(study.Study(ask.measures, [r], *prepared))
+    )
+
+
+def compare(state: State, ask: Ask, baseline: str, adjust: str = "holm") -> pl.DataFrame:
+    from fastclf.inference import bounds, results, study
+
+    check_choice("adjust", adjust, ["holm", "bh"])
+    if reason := why_no_pairing(state):
+        raise InputError(reason)
+    if baseline not in state.models:
+        raise unknown("baseline", baseline, state.models)
+    prepared, first = _prepare(state, ask), state.models.index(baseline)
+    others = [model for model in range(len(state.models)) if model != first]
+    sections = []
+    for level, (_, models) in enumerate(state.shown_levels):
+        paired = study.Study(ask.measures, [models[i] for i in (first, *others)], *prepared)
+        for model, found in zip(others, results.comparisons(paired), strict=True):
+            sections += [
+                Section(level, model, Lines({"baseline": baseline, **f.columns})) for f in found
+            ]
+    frame = frames.assemble(state, sections)
+    adjusted = bounds.adjust(frame["p_value"].to_numpy(), adjust)
+    return frame.with_columns(nullable("p_adjusted", adjusted))

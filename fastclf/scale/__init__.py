@@ -1,1 +1,0 @@
-"""Exact evaluation of more rows than one process can hold."""
