@@ -17,12 +17,14 @@ from fastclf.inputs.key_values import argsort, needs_tidying, tidied
 _CHUNK = 1 << 17
 
 
-def encode(keys: pl.DataFrame, untyped: bool = False) -> Codes:
-    """The code of each row's segment. Not every code in the range need occur."""
+def encode(keys: pl.DataFrame, untyped: bool = False, ordered: bool = True) -> Codes:
+    """The code of each row's segment. Not every code in the range need occur.
+
+    Unless `ordered`, codes only tell segments apart, which spares sorting the distinct keys.
+    """
     codes = Codes()
     for series in keys:
-        column = _encode_one(series, untyped)
-        codes = _combine(codes, column) if len(codes.values) else column
+        codes = combine(codes, _encode_one(series, untyped))
     return codes
 
 
@@ -114,7 +116,10 @@ def _agree(series: pl.Series, codes: Array, examples: pl.Series) -> bool:
     return all(threads.run(agree, range(0, len(series), _CHUNK), len(series)))
 
 
-def _combine(major: Codes, minor: Codes) -> Codes:
+def combine(major: Codes, minor: Codes) -> Codes:
+    """Codes for the pairs, in order of `major` and then `minor`. `major` may be `Codes()`."""
+    if not len(major.values):
+        return minor
     size, radix = len(major.values), minor.high - minor.low + 1
     high = (major.high - major.low + 1) * radix - 1
     narrow = _is_narrow(high, size)
