@@ -1,6 +1,6 @@
 """The functions that users call."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from fastclf.backends.abilities import Needs
@@ -22,12 +22,14 @@ Names = str | Iterable[str]
 def evaluate(
     data: Any,
     *,
-    label: str,
+    label: str | None = None,
     score: Names,
     by: Names | None = None,
     weight: str | None = None,
+    amount: str | None = None,
     pos_label: Any = None,
-    higher_is_positive: bool = True,
+    higher_is_positive: bool | Mapping[str, bool] = True,
+    from_logits: bool = False,
     missing: str = "raise",
     overall: bool = False,
     classes: Iterable[Any] | None = None,
@@ -69,6 +71,8 @@ def evaluate(
         names(by, "by"),
         weight,
         pos_label=pos_label,
+        from_logits=from_logits,
+        amount=amount,
         classes=() if classes is None else tuple(classes),
         higher_is_positive=higher_is_positive,
         missing=missing,

@@ -150,8 +150,11 @@ class Evaluation:
         with pl.Config(
             tbl_cols=-1, tbl_width_chars=-1, tbl_hide_column_data_types=True, float_precision=4
         ):
-            return f"{self.state.headline}\n{self.metrics()}"
+            return f"{self.state.headline}\n{self._overview()}"
 
     def _repr_html_(self) -> str:
-        table = self.metrics()._repr_html_()
+        table = self._overview()._repr_html_()
         return f"<p>{html.escape(self.state.headline)}</p>{table}"
+
+    def _overview(self) -> pl.DataFrame:
+        return self.metrics() if self.state.request.labelled else self.state.keys

@@ -1,13 +1,16 @@
 """Scores as int64 keys that sort best first, so that no later step minds their dtype."""
 
+import contextlib
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import numpy as np
 
 from fastclf.engine.jit import helper, int64, kernel
 from fastclf.engine.types import Array, FloatArray, IntArray, frozen
+from fastclf.errors import InputError
 
 BEST_KEY = -(2**63)
 WORST_KEY = 2**63 - 1
@@ -45,6 +48,7 @@ class Scale:
     sign: int  # a float's sign bit, sign-extended
     flip: int  # XORed in to reverse the order, or to move uint64 into int64's range
     octave: int  # how far a key moves when a float doubles
+    logits: bool = field(default=False, kw_only=True)  # whether the scores are log-odds
 
     @staticmethod
     @functools.cache
@@ -77,6 +81,14 @@ class Scale:
     def numbers(self, keys: IntArray) -> FloatArray:
         """The scores as float64, for arithmetic."""
         return self.decode(keys).astype(np.float64, copy=False)
+
+    def parse(self, threshold: object) -> Any:
+        """A threshold as a user gave it, in the form that `last_key` takes."""
+        with contextlib.suppress(InvalidOperation):
+            number = Decimal(int(threshold) if isinstance(threshold, bool) else str(threshold))
+            if not number.is_nan():
+                return number
+        raise InputError(f"The scores are numbers, so {threshold!r} cannot be a threshold.")
 
     def last_key(self, threshold: Any) -> int | None:
         """The worst key that passes `threshold`, or None if no score of this dtype can."""

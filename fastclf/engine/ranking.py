@@ -33,6 +33,8 @@ _TAGS = "tags"
 class Ranking(ABC):
     """Sorted rows, wherever they are kept. Their segments are numbered from 0, in code order."""
 
+    parent: "Ranking | None" = None  # a ranking of all the rows, if this is a view of it
+
     def __init__(self, ledgers: Sequence[Ledger], scale: Scale, rows: int, place: Place) -> None:
         self.ledgers, self.scale, self.rows = ledgers, scale, rows
         self.input_rows = rows  # above every row number
@@ -65,8 +67,18 @@ class Ranking(ABC):
         """The same segments in groups, few enough that their partial results stay small."""
         return [self]
 
+    def pool(self) -> "Ranking":
+        """All of the model's rows as one segment, also those that a view leaves out."""
+        if self.parent is not None:
+            return self.parent.pool()
+        return self if self.segments == 1 else self._pool
+
+    @cached_property
+    def _pool(self) -> "Ranking":
+        return self.merged(np.zeros(self.segments, np.int64))
+
     def reduce(self, reduction: Reduction) -> Columns:
-        return self.partials([reduction])[0].columns
+        return self.partials([reduction.bound_to(self)])[0].columns
 
     def tabulate(self, function: Callable[[Table], Columns], extra: int = 0) -> Columns:
         """Join columns that have an entry for each step, and `extra` more as a segment starts."""
@@ -143,7 +155,7 @@ class MemoryRanking(Ranking):
 
     def only(self, segments: IntArray, place: Place = Place()) -> "MemoryRanking":
         blocks = [self.blocks[b].piece(i) for b, some in self._pieces(segments) for i in some]
-        return MemoryRanking(blocks, self.scale, place, self.input_rows)
+        return self._view(blocks, place)
 
     def batches(self) -> Sequence[Ranking]:
         if self.segments <= BATCH_SEGMENTS:
@@ -154,10 +166,13 @@ class MemoryRanking(Ranking):
                 place.before
             ):
                 starts.append(index)
-        return [
-            MemoryRanking(self.blocks[a:b], self.scale, input_rows=self.input_rows)
-            for a, b in itertools.pairwise([*starts, None])
-        ]
+        bounds = itertools.pairwise([*starts, None])
+        return [self._view(self.blocks[start:stop], Place()) for start, stop in bounds]
+
+    def _view(self, blocks: list[Block], place: Place) -> "MemoryRanking":
+        view = MemoryRanking(blocks, self.scale, place, self.input_rows)
+        view.parent = self
+        return view
 
     def merged(self, groups: IntArray) -> "MemoryRanking":
         """One more sort, of the rows kept. Each keeps its input row number."""

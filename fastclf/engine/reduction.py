@@ -24,6 +24,12 @@ class Partial(NamedTuple):
 class Reduction(ABC):
     """Reduces each block, then merges neighbours' results. Equal reductions run only once."""
 
+    in_order = False  # whether the blocks must come segment after segment
+
+    def bound_to(self, ranking: Any) -> "Reduction":
+        """The reduction to run on `ranking`, for one that must first learn something of it."""
+        return self
+
     @abstractmethod
     def partial(self, table: Table) -> Partial: ...
 
@@ -87,6 +93,7 @@ class Collect(Reduction):
     """Columns of any length, from `function(table)`, one block after another."""
 
     function: Callable[[Table], Columns]
+    in_order = True
 
     def partial(self, table: Table) -> Partial:
         return Partial(0, self.function(table))

@@ -1,7 +1,8 @@
 """What the caller asked to evaluate, checked before any data is read."""
 
+import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,8 @@ def names(value: str | Iterable[str] | None, option: str) -> tuple[str, ...]:
 class Request:
     """Either `label` (with `weight`), or `counts`: the columns of positives and of negatives.
 
+    With neither, the rows have no labels, and count as negatives.
+
     `untyped` marks text from a file that people may have typed, so that labels match whatever their
     case or padding, and keys that are all plain integers sort and come back as integers.
     """
@@ -42,30 +45,30 @@ class Request:
     counts: tuple[str, ...] = ()
     pos_label: Any = None
     classes: tuple[Any, ...] = ()
-    higher_is_positive: bool = True
+    higher_is_positive: bool | Mapping[str, bool] = True
     missing: str = "raise"
     overall: bool = False
     untyped: bool = False
+    from_logits: bool = False
+    amount: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ["raise", "drop"])
-        for option in ("higher_is_positive", "overall"):
+        for option in ("overall", "from_logits"):
             check_choice(option, getattr(self, option), [True, False])
         if not self.scores:
             raise InputError("score must name at least one column.")
-        if not self.counts and not isinstance(self.label, str):
-            kind = type(self.label).__name__
-            raise InputTypeError(f"label takes a column name, not {kind}. See evaluate_arrays.")
-        if not isinstance(self.weight, str | None):
-            raise InputTypeError(f"weight takes a column name, not {type(self.weight).__name__}.")
-        if self.classes:
-            if self.pos_label is not None:
-                raise InputError("Pass classes or pos_label, not both.")
-            if len(self.classes) != len(self.scores) or len(set(self.classes)) < len(self.classes):
-                raise InputError(
-                    f"classes must name one distinct class for each of the {len(self.scores)} "
-                    f"score columns, in the same order, but is {list(self.classes)}."
+        for option in ("label", "weight", "amount"):
+            if not isinstance(value := getattr(self, option), str | None):
+                kind = type(value).__name__
+                raise InputTypeError(
+                    f"{option} takes a column name, not {kind}. See evaluate_arrays."
                 )
+        if not self.labelled and (self.classes or self.pos_label is not None):
+            raise InputError("pos_label and classes say what the labels mean. Pass label too.")
+        self._check_directions()
+        if self.classes:
+            self._check_classes()
         if self.counts and self.overall and (marks := {*MARKERS} & {*self.by}):
             raise InputError(
                 f"overall=True would add together the counts of every {min(marks)!r}. "
@@ -77,6 +80,41 @@ class Request:
             raise InputError(f"Polars would read the key {patterns[0]!r} as a pattern. Rename it.")
         ours = ["overall"] * self.overall + [self.model_column] * self.adds_model_column
         check_no_clash(self.by, ours)
+
+    def _check_directions(self) -> None:
+        if isinstance(self.higher_is_positive, Mapping):
+            for name in self.higher_is_positive:
+                if name not in self.scores:
+                    raise unknown("score in higher_is_positive:", name, self.scores)
+        for direction in self.directions:
+            check_choice("higher_is_positive", direction, [True, False])
+
+    def _check_classes(self) -> None:
+        if self.pos_label is not None:
+            raise InputError("Pass classes or pos_label, not both.")
+        if len(self.classes) != len(self.scores) or len(set(self.classes)) < len(self.classes):
+            raise InputError(
+                f"classes must name one distinct class for each of the {len(self.scores)} "
+                f"score columns, in the same order, but is {list(self.classes)}."
+            )
+        named = _classes_named(self.scores, self.classes)
+        for score, paired, own in zip(self.scores, self.classes, named, strict=True):
+            if own is not None and own != paired:
+                raise InputError(
+                    f"The score {score!r} is paired with the class {paired!r}, but is named for "
+                    f"{own!r}. List score and classes in the same order."
+                )
+
+    @property
+    def labelled(self) -> bool:
+        return self.label is not None or bool(self.counts)
+
+    @property
+    def directions(self) -> list[bool]:
+        """Whether high scores are the positive ones, for each score column. By default they are."""
+        if isinstance(self.higher_is_positive, Mapping):
+            return [self.higher_is_positive.get(name, True) for name in self.scores]
+        return [self.higher_is_positive] * len(self.scores)
 
     @property
     def model_column(self) -> str:
@@ -93,11 +131,33 @@ class Request:
 
     @property
     def numbers(self) -> tuple[str, ...]:
-        return (*self.scores, *self.counts, *names(self.weight, "weight"))
+        return (
+            *self.scores,
+            *self.counts,
+            *names(self.weight, "weight"),
+            *names(self.amount, "amount"),
+        )
 
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys((*names(self.label, "label"), *self.numbers, *self.by)))
+
+
+def _classes_named(scores: Sequence[str], classes: Sequence[Any]) -> list[Any]:
+    """The class that each score is named for, as in `cat` or `p_cat`, if all of them are.
+
+    Numbered columns may count places rather than classes, so they too must name the whole set.
+    """
+    spellings = {_words(str(label)): label for label in classes}
+    found = []
+    for words in map(_words, scores):
+        ends = [part for i in range(len(words)) for part in (words[i:], words[: len(words) - i])]
+        found.append(next((spellings[part] for part in ends if part in spellings), None))
+    return found if set(found) == set(classes) else [None] * len(scores)
+
+
+def _words(name: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\W\d_]+|\d+", name.casefold()))
 
 
 def check_no_clash(keys: Sequence[str], ours: Iterable[str]) -> None:

@@ -2,7 +2,7 @@
 
 import bisect
 import decimal
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import polars as pl
 
 from fastclf.engine.keys import Scale
 from fastclf.engine.types import Array, FloatArray, IntArray
+from fastclf.errors import unknown
 from fastclf.inputs.columns import Column
 
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
@@ -63,12 +64,39 @@ class Dictionary(_StandIn):
         return super().last_key(decimal.Decimal(bisect.bisect_right(values, threshold) - 1))
 
 
-def sortable(column: Column, higher_is_positive: bool) -> tuple[Array, Scale]:
-    """A null-free numeric column as an array, with the scale that reads it."""
+@dataclass(frozen=True)
+class Grades(_StandIn):
+    """An Enum, whose later categories are the higher scores."""
+
+    def series(self, decoded: IntArray) -> pl.Series:
+        return self._names.cast(self.original).gather(decoded.clip(0, len(self._names) - 1))
+
+    def numbers(self, keys: IntArray) -> FloatArray:
+        return np.full(len(keys), np.nan)
+
+    def parse(self, threshold: object) -> str:
+        if str(threshold) not in self._names:
+            raise unknown("grade", str(threshold), self._names)
+        return str(threshold)
+
+    def last_key(self, threshold: object) -> int | None:
+        return super().last_key(self._names.index_of(self.parse(threshold)))
+
+    @property
+    def _names(self) -> pl.Series:
+        assert isinstance(self.original, pl.Enum)
+        return self.original.categories
+
+
+def sortable(column: Column, higher_is_positive: bool, logits: bool = False) -> tuple[Array, Scale]:
+    """A null-free column of numbers or grades as an array, with the scale that reads it."""
     if not isinstance(column, pl.Series):
-        return column, Scale.of(column.dtype, higher_is_positive)
-    integers = vars(Scale.of(np.dtype(np.int64), higher_is_positive))
+        scale = Scale.of(column.dtype, higher_is_positive)
+        return column, replace(scale, logits=True) if logits else scale
+    integers = vars(Scale.of(np.dtype(np.int64), higher_is_positive)) | {"logits": logits}
     digits = column.to_physical().cast(pl.Int64, strict=False)
+    if column.dtype == pl.Enum:
+        return digits.to_numpy(), Grades(**integers, original=column.dtype)
     if not digits.has_nulls():
         return digits.to_numpy(), _FixedPoint(**integers, original=column.dtype)
     indices = column.rank("dense").cast(pl.Int64) - 1

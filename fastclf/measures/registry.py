@@ -17,7 +17,7 @@ from fastclf.engine.types import FloatArray
 from fastclf.errors import InputError
 
 F = TypeVar("F", bound=Callable[..., Any])
-Family = Literal["ranking", "probability", "confusion"]
+Family = Literal["ranking", "probability", "confusion", "amount", "group"]
 
 Influence = Callable[[Table], tuple[FloatArray, FloatArray]]
 """How fast a metric moves as weight is added to each step's positives, and to its negatives."""
@@ -137,7 +137,8 @@ def confusion_metric(
 def reduce_each(reductions: Sequence[Reduction], ranking: Ranking) -> list[Columns]:
     """Each reduction's result, from one pass in which equal reductions run once."""
     distinct = list(dict.fromkeys(reductions))
-    found = dict(zip(distinct, ranking.partials(distinct), strict=True))
+    bound = [reduction.bound_to(ranking) for reduction in distinct]
+    found = dict(zip(distinct, ranking.partials(bound), strict=True))
     return [found[reduction].columns for reduction in reductions]
 
 

@@ -46,6 +46,7 @@ def every_threshold(
 
 
 def counts(state: State) -> pl.DataFrame:
+    state.require_labels("counts")
     _check_fits(state, None, 4, "Round the scores first, if fewer would do.")
     return frames.each(state, lambda ranking: curves.counts(ranking, state.whole))
 
@@ -55,6 +56,7 @@ def _cell(name: str, whole: bool, confusion: Confusion) -> Array:
 
 
 def _curve(state: State, formulas: Formulas, max_points: int | None, origin: bool) -> pl.DataFrame:
+    state.require_labels("A curve")
     if max_points is not None:
         if not isinstance(max_points, Integral) or max_points < 2:
             raise InputError(f"max_points must be a whole number of 2 or more, not {max_points!r}.")

@@ -132,6 +132,10 @@ def _concat(frames: list[pl.DataFrame]) -> pl.DataFrame:
     """Models of different dtypes share a threshold column, which must still hold their scores."""
     if len(frames) == 1:
         return frames[0]
+    for name in frames[0].columns:
+        dtypes = {frame.schema[name] for frame in frames}
+        if len(dtypes) > 1 and any(dtype == pl.Enum for dtype in dtypes):  # grades beside numbers
+            frames = [frame.with_columns(frame[name].cast(pl.String)) for frame in frames]
     joined = pl.concat(frames, how="vertical_relaxed")
     for frame in frames:
         for name, dtype in frame.schema.items():

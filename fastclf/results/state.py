@@ -11,6 +11,7 @@ import polars as pl
 from fastclf.backends import driver
 from fastclf.backends.abilities import Abilities
 from fastclf.backends.levels import Level
+from fastclf.engine.ranking import Ranking
 from fastclf.engine.types import FloatArray, IntArray
 from fastclf.errors import InputError, listing
 from fastclf.inference.joins import Joins
@@ -46,6 +47,8 @@ class State:
         request = source.prepare(request)
         findings, levels, abilities, joins = driver.sort(source, request, placement)
         pool = levels[1] if len(levels) > 1 else None
+        for ranking, pooled in zip(levels[0].rankings, pool.rankings if pool else (), strict=False):
+            ranking.parent = pooled
         rest = source.name, source.files, joins, placement.memory_limit
         return cls(request, findings, levels[:1], pool, abilities, *rest)
 
@@ -90,9 +93,25 @@ class State:
         """The metrics named, or the default ones, if these rows can give them."""
         measures = list({m.name: m for m in map(resolve, names or DEFAULT_METRICS)}.values())
         for measure in measures:
+            self.require_labels(repr(measure.name))
             if measure.metric.family == "probability":
-                self.findings.check_probabilities(self.request, measure.name)
+                self.check_probabilities(measure.name)
+            if measure.metric.family == "amount" and self.request.amount is None:
+                raise InputError(f"{measure.name!r} needs a column of amounts. Pass amount=.")
         return measures
+
+    def require_labels(self, use: str) -> None:
+        if not self.request.labelled:
+            raise InputError(
+                f"{use} needs labels, and this evaluation has none. Pass label=. "
+                "Without it, only stability and bands can be asked."
+            )
+
+    def why_no_probabilities(self, use: str = "Calibration") -> str | None:
+        return self.findings.why_no_probabilities(self.request, use)
+
+    def check_probabilities(self, use: str) -> None:
+        self.findings.check_probabilities(self.request, use)
 
     def sizes(self) -> FloatArray:
         """Observations, as models x (positive, negative) x segments."""
@@ -116,8 +135,7 @@ class State:
                 "Give each its own score column, or pass overall=True if they are mere segments."
             )
         if level.keys.width:
-            one = np.zeros(level.segments, np.int64)
-            level = Level(pl.DataFrame(), [ranking.merged(one) for ranking in level.rankings])
+            level = Level(pl.DataFrame(), [ranking.pool() for ranking in level.rankings])
         request = replace(self.request, by=(), overall=False)
         return replace(self, request=request, levels=[level], pool=None)
 
@@ -130,5 +148,11 @@ class State:
             if len(own) == level.segments:
                 levels.append(level)
             elif len(own):
-                levels.append(Level(level.keys[own], [r.only(own) for r in level.rankings]))
+                levels.append(Level(level.keys[own], [_view(r, own) for r in level.rankings]))
         return replace(self, levels=levels)
+
+
+def _view(ranking: Ranking, segments: IntArray) -> Ranking:
+    view = ranking.only(segments)
+    view.parent = ranking
+    return view
