@@ -1,10 +1,150 @@
-"""What ties sorted rows back to the input: their clusters."""
+"""What ties sorted rows back to the input: each row to itself in another model, and to its cluster.
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+Influences belong to steps, so they can be had wherever a ranking is kept. Only these joins need
+the rows themselves. A back end that has rows a batch at a time runs `differences` or `cells` on
+each batch, with influences that look up the batch's steps, and adds up the results.
+"""
 
-from fastclf.engine.types import Array
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fastclf.engine.block import Block
+from fastclf.engine.jit import kernel, prefetch
+from fastclf.engine.ranking import Ranking
+from fastclf.engine.reduction import Collect, Columns, Fold
+from fastclf.engine.rows import row_of
+from fastclf.engine.table import Table
+from fastclf.engine.types import Array, FloatArray, IntArray
+from fastclf.measures.registry import Influence
 
 
-class Joins(NamedTuple):
-    clusters: Callable[[Any], Array] | None = None
+class Side(NamedTuple):
+    """One model's rows, and two values for each of its steps. `influence` pickles."""
+
+    ranking: Ranking
+    influence: Influence
+
+
+class Cells(NamedTuple):
+    """Weight times influence, summed over the positives and the negatives of (segment, cluster)."""
+
+    segments: IntArray
+    clusters: IntArray
+    pos: FloatArray
+    neg: FloatArray
+
+
+RowFold = Callable[[Block, FloatArray], FloatArray]
+"""From a block and values of rows x (if positive, if negative) to sums x pieces. It pickles."""
+
+CellFold = Callable[[Sequence[Cells]], FloatArray]
+"""From each side's `add_up` of the same whole clusters to sums x all segments. It pickles."""
+
+
+class Clustering(Protocol):
+    """One cluster column."""
+
+    def fold(self, fold: CellFold, sides: Sequence[Side]) -> FloatArray:
+        """`fold`, added up over sets of whole clusters. The sides need not have the same rows."""
+
+
+class MemoryClustering(NamedTuple):
+    codes: Array  # by input row
+
+    def fold(self, fold: CellFold, sides: Sequence[Side]) -> FloatArray:
+        return fold([cells(side, self.codes) for side in sides])
+
+
+class Joins:
+    """In memory. `clusters` gives each input row's code, for a column's name or an array."""
+
+    def __init__(self, clusters: Callable[[Any], Array] | None = None) -> None:
+        self.clusters = clusters
+
+    def paired(self, fold: RowFold, side: Side, baseline: Side) -> FloatArray:
+        """`fold` of each row's values less the baseline's, as sums x segments."""
+        return differences(fold, side, baseline)
+
+    def clustered(self, cluster: Any) -> Clustering:
+        """Read and check the user's `cluster`."""
+        assert self.clusters is not None
+        return MemoryClustering(self.clusters(cluster))
+
+
+MemoryJoins = Joins
+
+
+def by_row(table: Table, influence: Influence) -> FloatArray:
+    """The two values of each row's step, as rows x 2."""
+    with np.errstate(all="ignore"):
+        return _spread(table.block.ends, table.block.keys, *influence(table))
+
+
+@kernel
+def _spread(ends: Array, keys: IntArray, if_pos: FloatArray, if_neg: FloatArray) -> FloatArray:
+    values, step, start = np.empty((len(keys), 2)), np.uint64(0), np.uint32(0)
+    for s in range(len(ends)):
+        for i in range(start, ends[s]):
+            values[i, 0], values[i, 1] = if_pos[step], if_neg[step]
+            step += np.uint64(i + 1 == ends[s] or keys[i] != keys[i + 1])
+        start = ends[s]
+    return values
+
+
+@kernel
+def _exchange(tags: Array, values: FloatArray, stored: FloatArray, store: bool) -> None:
+    """Store a block's values by input row, or subtract those stored. Each row is a cache miss."""
+    for i in range(len(tags)):
+        prefetch(stored, 2 * row_of(tags[min(i + 32, len(tags) - 1)]))
+        row = row_of(tags[i])
+        if store:
+            stored[row, 0], stored[row, 1] = values[i, 0], values[i, 1]
+        else:
+            values[i, 0] -= stored[row, 0]
+            values[i, 1] -= stored[row, 1]
+
+
+def differences(fold: RowFold, side: Side, baseline: Side) -> FloatArray:
+    """`Joins.paired`, for two rankings that have the same input rows in this process."""
+    stored = np.empty((baseline.ranking.input_rows, 2))
+
+    def store(table: Table) -> Columns:
+        _exchange(table.block.tags, by_row(table, baseline.influence), stored, True)
+        return ()
+
+    def subtract(table: Table) -> FloatArray:
+        values = by_row(table, side.influence)
+        _exchange(table.block.tags, values, stored, False)
+        return fold(table.block, values)
+
+    baseline.ranking.reduce(Collect(store))
+    return np.array(side.ranking.reduce(Fold(subtract)))
+
+
+def cells(side: Side, codes: Array) -> Cells:
+    """The cells of a ranking whose input rows are in this process, and have these clusters."""
+
+    def of_rows(table: Table) -> Columns:
+        block = table.block
+        with np.errstate(all="ignore"):
+            effects = table.by_row(*side.influence(table))
+            effects = effects * block.weights if len(block.weights) else effects
+        pos = np.where(block.labels, effects, 0)
+        return table.segment_numbers(block.ends), codes[block.input_rows], pos, effects - pos
+
+    return add_up(Cells(*side.ranking.reduce(Collect(of_rows))))
+
+
+def add_up(found: Cells) -> Cells:
+    """Each (segment, cluster) once, in that order. Sides with the same rows get the same cells."""
+    width = int(found.clusters.max(initial=0)) + 1
+    keys = found.segments.astype(np.int64) * width + found.clusters
+    if keys.max(initial=0) < 4 * len(keys):  # few enough to count, which is quicker than sorting
+        distinct = np.flatnonzero(np.bincount(keys))
+        sums = [np.bincount(keys, values)[distinct] for values in (found.pos, found.neg)]
+    else:
+        distinct, index = np.unique(keys, return_inverse=True)
+        sums = [np.bincount(index, values) for values in (found.pos, found.neg)]
+    return Cells(*np.divmod(distinct, width), *sums)
