@@ -15,7 +15,16 @@ SCORE_SHAPES = (
     "rare",
     "balanced",
 )
-KEY_SHAPES = ("integer", "text", "zipf", "sparse", "two keys", "categorical")
+KEY_SHAPES = (
+    "integer",
+    "text",
+    "zipf",
+    "sparse",
+    "two keys",
+    "categorical",
+    "zipf ids",
+    "text ids",
+)
 
 
 @functools.lru_cache(maxsize=2)
@@ -45,18 +54,29 @@ def frame(rows, segments=1, keys="integer", models=1, shape="plain", seed=0):
     """Columns `y`, `w`, scores `s`, `s1`, ..., and keys `g` (and `h`, for two keys)."""
     y, s, w = arrays(rows, shape, seed)
     random = np.random.default_rng([seed, segments])
-    g = random.zipf(1.3, rows) % segments if keys == "zipf" else random.integers(0, segments, rows)
-    columns = {"y": y, "s": s, "w": w, "g": g}
-    if keys in ("text", "categorical"):
-        names = pl.Series([f"segment {i}" for i in range(segments)])
-        columns["g"] = (names if keys == "text" else names.cast(pl.Categorical)).gather(g)
-    elif keys == "sparse":
-        columns["g"] = random.integers(0, 2**63, segments)[g]
-    elif keys == "two keys":
-        columns["g"], columns["h"] = np.divmod(g, 12)
+    columns = {"y": y, "s": s, "w": w, "g": _keys(random, rows, segments, keys)}
+    if keys == "two keys":
+        columns["g"], columns["h"] = np.divmod(columns["g"], 12)
     for model in range(1, models):
         columns[f"s{model}"] = s ** np.exp(random.normal(0, 0.2, rows))
     return pl.DataFrame(columns)
+
+
+def _keys(random, rows, segments, shape):
+    if shape == "zipf ids":  # as many as turn up, scattered over 64 bits
+        return random.zipf(1.2, rows) * 0x2545F4914F6CDD1D
+    g = random.zipf(1.3, rows) % segments if shape == "zipf" else random.integers(0, segments, rows)
+    if shape == "sparse":
+        return random.integers(0, 2**63, segments)[g]
+    if shape == "text ids":  # 32 hexadecimal digits
+        names = pl.Series([random.bytes(16).hex() for _ in range(segments)])
+    elif shape in ("text", "categorical"):
+        names = pl.Series([f"segment {i}" for i in range(segments)])
+    else:
+        return g
+    if shape == "categorical":
+        return names.cast(pl.Categorical).gather(g)
+    return names.gather(g) + ""  # each row gets its own bytes, as when read from a file
 
 
 def columns(data):
