@@ -1,20 +1,22 @@
 """Checks on scores and weights as NumPy arrays. Polars is not needed here."""
 
+import re
 import sys
 from collections.abc import Mapping, Sized
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastclf.engine import threads
 from fastclf.engine.jit import kernel
-from fastclf.engine.types import Array, FloatArray, frozen
+from fastclf.engine.types import Array, BoolArray, FloatArray, frozen
 from fastclf.errors import InputError, InputTypeError, listing
 from fastclf.inputs.faults import Fault
 
 LARGEST = sys.float_info.max
-SMALLEST = 5e-324
 MAX_WEIGHT = 1e290  # so that no sum of weights overflows
+MIN_WEIGHT = 1e-290  # of the largest weight, so that products of weights keep their digits
+SMALLEST = MIN_WEIGHT
 PROBA_HINT = "For the output of predict_proba, pass [:, 1]."
 
 
@@ -22,13 +24,23 @@ def as_array(values: Any) -> Array:
     """Any array-like as an array. A masked entry becomes NaN or None, never its hidden value."""
     if type(values) is np.ndarray:
         return values
-    if hasattr(values, "detach"):  # a tensor, perhaps one that tracks gradients
+    if hasattr(values, "detach"):  # a tensor, perhaps with gradients or of a dtype NumPy lacks
         values = values.detach()
-        values = values.float() if "bfloat" in str(values.dtype) else values
+        values = values.float() if re.search("bfloat|float8", str(values.dtype)) else values
     if np.ma.is_masked(values):
         blank: Any = np.nan if values.dtype.kind == "f" else None
         return np.where(values.mask, blank, values.data)
-    return np.asarray(values)
+    try:
+        return np.asarray(values)
+    except (RuntimeError, TypeError):  # how such tensors refuse, from within a list
+        if not isinstance(values, list | tuple):
+            raise
+        return np.asarray([as_array(item) for item in values])
+
+
+def widened(values: Array) -> Array:
+    """float16 as float32, for kernels and Polars. Any other array is returned as it is."""
+    return values.astype(np.float32) if values.dtype.char == "e" else values
 
 
 def as_vector(values: Array, name: str, hint: str = "") -> Array:
@@ -82,7 +94,7 @@ def count_outliers(values: Array, low: float, high: float) -> tuple[int, int, in
 
 def outliers(values: Array, low: float, high: float) -> tuple[int, int, int]:
     """How many values are NaN, how many are outside `low..high`, and the first such."""
-    values = frozen(values.astype(np.float32) if values.dtype.char == "e" else values)
+    values = frozen(widened(values))
     stripes = threads.stripes(len(values))
     if len(stripes) == 1:
         return count_outliers(values, low, high)
@@ -99,6 +111,23 @@ def improbable(scores: Array, name: str, rows: int, first: int) -> Fault:
     return Fault(name, "is outside [0, 1]", remedy, rows, first, scores.item(first))
 
 
+class WeightCheck(NamedTuple):
+    """What a column of weights holds besides ordinary ones. `zeros` is None if no row is zero."""
+
+    nans: int
+    zeros: BoolArray | None
+    faults: list[Fault]
+
+
+def check_weights(values: Array, name: str) -> WeightCheck:
+    nans, odd, _ = outliers(values, MIN_WEIGHT, MAX_WEIGHT)
+    if not odd:
+        return WeightCheck(nans, None, [])
+    weights = values.astype(np.float64, copy=False)
+    zeros = weights == 0
+    return WeightCheck(nans, zeros if zeros.any() else None, weight_faults(weights, name))
+
+
 def weight_faults(weights: FloatArray, name: str) -> list[Fault]:
     """Why some weights are not ordinary, unless they are merely zero or missing."""
     checks = [
@@ -106,6 +135,8 @@ def weight_faults(weights: FloatArray, name: str) -> list[Fault]:
         (weights == np.inf, "is infinite", "Weights must be finite."),
         ((weights > MAX_WEIGHT) & (weights < np.inf), "is above 1e290", "Scale all weights down."),
     ]
+    if not (weights >= MIN_WEIGHT).any():  # beside larger ones they are harmless, as in a decay
+        checks.append((weights > 0, "is below 1e-290", "Scale all weights up."))
     return [Fault.where(bad, weights, name, *why) for bad, *why in checks if bad.any()]
 
 

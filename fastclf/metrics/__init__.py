@@ -5,6 +5,10 @@
 0.75
 """
 
+import importlib
+import sys
+from typing import Any
+
 from fastclf.metrics.areas import auc, average_precision_score, roc_auc_score
 from fastclf.metrics.conventions import UndefinedMetricWarning
 from fastclf.metrics.curves import (
@@ -16,18 +20,22 @@ from fastclf.metrics.curves import (
 from fastclf.metrics.decisions import (
     accuracy_score,
     balanced_accuracy_score,
+    cohen_kappa_score,
     confusion_matrix,
     matthews_corrcoef,
+    top_k_accuracy_score,
 )
 from fastclf.metrics.fscores import (
     f1_score,
     fbeta_score,
+    jaccard_score,
     precision_recall_fscore_support,
     precision_score,
     recall_score,
 )
 from fastclf.metrics.losses import brier_score_loss, log_loss
 from fastclf.metrics.scorers import metric_score, scorer
+from fastclf.metrics.summary import classification_report
 
 __all__ = [
     "UndefinedMetricWarning",
@@ -36,11 +44,14 @@ __all__ = [
     "average_precision_score",
     "balanced_accuracy_score",
     "brier_score_loss",
+    "classification_report",
+    "cohen_kappa_score",
     "confusion_matrix",
     "confusion_matrix_at_thresholds",
     "det_curve",
     "f1_score",
     "fbeta_score",
+    "jaccard_score",
     "log_loss",
     "matthews_corrcoef",
     "metric_score",
@@ -51,4 +62,23 @@ __all__ = [
     "roc_auc_score",
     "roc_curve",
     "scorer",
+    "top_k_accuracy_score",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Any other public name is scikit-learn's own, which is loaded only now."""
+    absent = f"module {__name__!r} has no attribute {name!r}"
+    if name.startswith("_"):
+        raise AttributeError(absent)
+    try:
+        theirs = importlib.import_module("sklearn.metrics")
+    except ModuleNotFoundError as error:
+        # `hasattr` needs an AttributeError, but `from ... import` would discard its message.
+        importing = sys._getframe(1).f_code.co_name == "_handle_fromlist"
+        raise (ImportError if importing else AttributeError)(
+            f"{absent}. Other names come from scikit-learn: pip install scikit-learn"
+        ) from error
+    if not hasattr(theirs, name):
+        raise AttributeError(f"{absent}, and neither has 'sklearn.metrics'")
+    return getattr(theirs, name)

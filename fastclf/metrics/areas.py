@@ -16,8 +16,8 @@ from fastclf.measures import ranking as formulas
 from fastclf.measures.registry import Recipe
 from fastclf.metrics.conventions import as_numbers, as_scores, as_weights, mean, warn_undefined
 from fastclf.metrics.quick import quick_auc
-from fastclf.metrics.sorting import sort
-from fastclf.metrics.targets import Target, as_labels, as_target, check_pos_label
+from fastclf.metrics.sorting import ask_each_column, sort, sort_cells, sort_each_row
+from fastclf.metrics.targets import Target, as_target, check_pos_label, column_classes
 
 _AVERAGES = ("macro", "micro", "weighted", "samples", None)
 _AUC, _AP = formulas.roc_auc(), formulas.average_precision()
@@ -59,7 +59,7 @@ def roc_auc_score(
     target, scores = as_target(y_true, "y_true"), as_scores(y_score, "y_score")
     kind = target.kind
     if kind == "binary" and (scores.ndim == 1 or scores.shape[1] == 2):
-        return _auc(recipe, sort(target.rows_of(target.classes[-1]), scores, sample_weight)).item()
+        return _area(recipe, sort(target.rows_of(target.classes[-1]), scores, sample_weight)).item()
     indicator = target.codes
     if kind != "multilabel-indicator":
         if recipe is not _AUC:
@@ -67,7 +67,7 @@ def roc_auc_score(
         classes = _multiclass_labels(target, scores, labels, multi_class, average)
         if multi_class == "ovo":
             return _one_vs_one(target, classes, scores, average, sample_weight)
-        indicator = _one_hot(target, classes)
+        indicator = target.one_hot(classes)
     return _averaged(recipe, indicator, scores, average, sample_weight)
 
 
@@ -84,45 +84,44 @@ def average_precision_score(
     target, scores = as_target(y_true, "y_true"), as_scores(y_score, "y_score")
     if target.kind == "binary":
         check_pos_label(pos_label, target.classes)
-        return _ap(_AP, sort(target.rows_of(pos_label), scores, sample_weight)).item()
+        return _area(_AP, sort(target.rows_of(pos_label), scores, sample_weight)).item()
     if pos_label != 1:
         raise InputError(f"Parameter pos_label is fixed to 1 for {target.kind} y_true. Omit it.")
-    indicator = _one_hot(target, target.classes) if target.kind == "multiclass" else target.codes
+    indicator = target.one_hot(target.classes) if target.kind == "multiclass" else target.codes
     return _averaged(_AP, indicator, scores, average, sample_weight)
 
 
-def _auc(recipe: Recipe, ranking: MemoryRanking) -> FloatArray:
-    values = recipe.finish(ranking.reduce(recipe.reduction), ranking)
-    if math.isnan(values.item() if len(values) == 1 else values.sum()):
-        warn_undefined("Only one class is present in y_true. The ROC AUC is then NaN.")
-    return values
+def _area(recipe: Recipe, ranking: MemoryRanking) -> FloatArray:
+    return _settled(recipe, recipe.finish(ranking.reduce(recipe.reduction), ranking))
 
 
-def _ap(recipe: Recipe, ranking: MemoryRanking) -> FloatArray:
-    values = recipe.finish(ranking.reduce(recipe.reduction), ranking)
-    if (undefined := np.isnan(values)).any():
+def _settled(recipe: Recipe, values: FloatArray) -> FloatArray:
+    """With scikit-learn's warning, and its value, for an area that is undefined."""
+    if not math.isnan(values.item() if len(values) == 1 else values.sum()):
+        return values
+    if recipe is _AP:
         warn("No positive class found in y_true, so average precision is 0.")
-        values[undefined] = 0
+        return np.nan_to_num(values)
+    warn_undefined("Only one class is present in y_true. The ROC AUC is then NaN.")
     return values
-
-
-def _one_hot(target: Target, classes: list[Any]) -> Array:
-    return np.column_stack([target.rows_of(label) for label in classes])
 
 
 def _averaged(
     recipe: Recipe, indicator: Array, scores: Array, average: str | None, weight: Any
 ) -> Any:
-    """Each class, or each sample, is one segment of a single sort."""
-    value = _ap if recipe is _AP else _auc
     if average == "samples":
         weights, _ = as_weights(weight, indicator, "y_score")
-        return mean(value(recipe, sort(indicator, scores, None, "row")), weights)
-    ranking = sort(indicator, scores, weight, "whole" if average == "micro" else "column")
+        return mean(_area(recipe, sort_each_row(indicator, scores)), weights)
+    if average == "micro":
+        return _area(recipe, sort_cells(indicator, scores, weight)).item()
+
+    def area_and_support(ranking: MemoryRanking) -> tuple[FloatArray, FloatArray]:
+        return recipe.finish(ranking.reduce(recipe.reduction), ranking), ranking.totals[0]
+
+    values, support = np.hstack(ask_each_column(area_and_support, indicator, scores, weight))
     if average == "weighted":
-        support = ranking.totals[0]
-        return mean(value(recipe, ranking), support) if support.any() else 0.0
-    return value(recipe, ranking) if average is None else mean(value(recipe, ranking), None)
+        return mean(_settled(recipe, values), support) if support.any() else 0.0
+    return _settled(recipe, values) if average is None else mean(_settled(recipe, values), None)
 
 
 def _multiclass_labels(
@@ -141,19 +140,7 @@ def _multiclass_labels(
     check_choice(
         "average", average, ("macro", "weighted", *["micro", None] * (multi_class == "ovr"))
     )
-    classes = target.classes if labels is None else as_labels(labels)
-    if len(set(classes)) < len(classes):
-        raise InputError("Parameter 'labels' must be unique.")
-    if classes != sorted(classes):
-        raise InputError("Parameter 'labels' must be ordered, as the columns of y_score are.")
-    if len(classes) != scores.shape[1]:
-        raise InputError(
-            f"There are {len(classes)} classes but {scores.shape[1]} columns in 'y_score'. "
-            "Pass labels= with the class of each column."
-        )
-    if strays := set(target.classes) - set(classes):
-        raise InputError(f"'y_true' contains labels not in parameter 'labels': {strays}.")
-    return classes
+    return column_classes(target, labels, scores.shape[1])
 
 
 def _one_vs_one(
@@ -162,7 +149,7 @@ def _one_vs_one(
     """Hand and Till's mean. Each class's rows meet each other class's in a segment of their own."""
     if weight is not None:
         raise InputError("sample_weight is not supported for multiclass one-vs-one ROC AUC.")
-    count, own = len(target.classes), target.lookup(target.classes).astype(np.uint32)[target.codes]
+    count, own = len(target.classes), target.indices(target.classes)
     if count == 1:
         return math.nan
     sizes, values, shares = np.bincount(own), [], []
@@ -173,7 +160,7 @@ def _one_vs_one(
         codes = Codes(np.concatenate([rivals.repeat(sizes[i]), own[~mine]]), 0, count - 1)
         is_mine = (np.arange(len(paired)) < sizes[i] * (count - 1)).view(np.uint8)
         values.append(
-            _auc(_AUC, rank(Sample(is_mine, paired, Scale.of(paired.dtype), codes=codes)))
+            _area(_AUC, rank(Sample(is_mine, paired, Scale.of(paired.dtype), codes=codes)))
         )
         shares.append(sizes[i] + sizes[rivals])
     return mean(np.concatenate(values), np.concatenate(shares) if average == "weighted" else None)

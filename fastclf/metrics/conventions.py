@@ -66,16 +66,14 @@ def as_weights(values: Any, rows: Array, other: str) -> tuple[FloatArray, bool]:
     name = "sample_weight"
     weights = numbers.as_vector(as_numbers(values, name), name).astype(np.float64, copy=False)
     numbers.check_lengths({"y_true": rows, other: rows, name: weights})
-    nans, odd, _ = numbers.outliers(weights, numbers.SMALLEST, numbers.MAX_WEIGHT)
+    nans, zeros, faults = numbers.check_weights(weights, name)
     if nans:
-        raise Fault.where(
-            np.isnan(weights), weights, name, "contains NaN", "Fix those rows."
-        ).error()
-    if odd and (faults := numbers.weight_faults(weights, name)):
+        faults = [Fault.where(np.isnan(weights), weights, name, "contains NaN", "Fix those rows.")]
+    if faults:
         raise faults[0].error()
-    if odd == len(weights):
+    if zeros is not None and zeros.all():
         raise numbers.no_weight(name)
-    return weights, odd > 0
+    return weights, zeros is not None
 
 
 def mean(values: FloatArray, weights: FloatArray | None, skip_nan: bool = False) -> float:

@@ -1,18 +1,22 @@
-"""Metrics of the whole confusion matrix of predicted labels."""
+"""Metrics of the whole confusion matrix of predicted labels, and of the best few guesses."""
 
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from fastclf.engine.table import Confusion
 from fastclf.engine.types import Array
 from fastclf.errors import InputError, check_choice, warn
 from fastclf.inputs import numbers
 from fastclf.measures import confusion
 from fastclf.measures.best import apply
-from fastclf.metrics.conventions import as_weights, mean
+from fastclf.measures.classes import standing
+from fastclf.metrics.conventions import as_scores, as_weights, mean, warn_undefined
 from fastclf.metrics.pairs import Pairs
-from fastclf.metrics.targets import as_labels
+from fastclf.metrics.targets import as_labels, as_target, column_classes
 
+_DISTANCE_POWERS = {None: 0, "linear": 1, "quadratic": 2}
 _SINGLE = "A single label was found in 'y_true' and 'y_pred'. Pass labels= to list them all."
 
 
@@ -48,14 +52,13 @@ def accuracy_score(
     """The share, or number, of rows whose label (or whole set of labels) is right."""
     if _is_text(y_true) and _is_text(y_pred) and y_true.shape == y_pred.shape:
         hits = y_true == y_pred  # which is quicker than finding out what the classes are
-        right, total = _tally(hits, as_weights(sample_weight, hits, "y_pred")[0])
-    elif (pairs := Pairs.of(y_true, y_pred, sample_weight)).kind == "multilabel-indicator":
+        return _accuracy_of_rows(hits, sample_weight, normalize)
+    pairs = Pairs.of(y_true, y_pred, sample_weight)
+    if pairs.kind == "multilabel-indicator":
         hits = numbers.row_sums(pairs.true.codes ^ pairs.predicted.codes) == 0
-        right, total = _tally(hits, pairs.weights)
-    else:
-        c = pairs.by_class(pairs.classes)
-        right, total = c.tp.sum(), (c.tp + c.fn).sum()
-    return float(right / total if normalize else right)
+        return _accuracy_of_rows(hits, sample_weight, normalize)
+    c = pairs.by_class(pairs.classes)
+    return _accuracy(c.tp.sum(), c.fn.sum(), normalize)
 
 
 def _is_text(labels: Any) -> bool:
@@ -64,8 +67,45 @@ def _is_text(labels: Any) -> bool:
     )
 
 
-def _tally(hits: Array, weights: Array) -> tuple[Any, Any]:
-    return (weights[hits].sum(), weights.sum()) if len(weights) else (hits.sum(), len(hits))
+def _accuracy_of_rows(hits: Array, sample_weight: Any, normalize: bool) -> float:
+    weights, _ = as_weights(sample_weight, hits, "y_pred")
+    if len(weights):
+        return _accuracy((weights * hits).sum(), (weights * ~hits).sum(), normalize)
+    return _accuracy(np.count_nonzero(hits), np.count_nonzero(~hits), normalize)
+
+
+def _accuracy(right: Any, wrong: Any, normalize: bool) -> float:
+    none: Any = 0
+    return float(confusion.accuracy(Confusion(right, none, wrong, none)) if normalize else right)
+
+
+def top_k_accuracy_score(
+    y_true: Any,
+    y_score: Any,
+    *,
+    k: int = 2,
+    normalize: bool = True,
+    sample_weight: Any = None,
+    labels: Any = None,
+) -> float:
+    """The share, or number, of rows whose label is among the best `k`. Later columns win ties."""
+    if not isinstance(k, Integral) or k < 1:
+        raise InputError(f"k must be a whole number of 1 or more, not {k!r}.")
+    target, scores = as_target(y_true, "y_true"), as_scores(y_score, "y_score")
+    numbers.check_lengths({"y_true": numbers.as_vector(target.codes, "y_true"), "y_score": scores})
+    if scores.shape[1:] == (2,):
+        raise InputError(f"Two classes take one score a row. {numbers.PROBA_HINT}")
+    classes = column_classes(target, labels, scores.shape[1] if scores.ndim == 2 else 2)
+    if k >= len(classes):
+        warn_undefined(f"'k' ({k}) is no less than the number of classes, so every row is a hit.")
+        hits = np.ones(len(scores), bool)
+    elif scores.ndim == 1:
+        threshold = 0.5 if scores.min() >= 0 and scores.max() <= 1 else 0
+        hits = (scores > threshold) == target.rows_of(classes[1]).view(bool)
+    else:
+        place = standing(numbers.widened(scores), target.indices(classes))
+        hits = place.above + place.tied_later < k
+    return _accuracy_of_rows(hits, sample_weight, normalize)
 
 
 def balanced_accuracy_score(
@@ -88,9 +128,47 @@ def matthews_corrcoef(y_true: Any, y_pred: Any, *, sample_weight: Any = None) ->
     pairs = Pairs.of(y_true, y_pred, sample_weight).single_label()
     if len(pairs.classes) == 1:
         warn(_SINGLE)
-    cells = np.array(pairs.by_class(pairs.classes))
-    tp, fp, fn, tn = cells / (cells[0] + cells[2]).sum()
-    if min(np.count_nonzero(tp + fp), np.count_nonzero(tp + fn)) < 2:
+    c = pairs.by_class(pairs.classes)
+    if min(np.count_nonzero(c.tp + c.fp), np.count_nonzero(c.tp + c.fn)) < 2:
         return 0.0
-    spread = ((tp + fp) @ (tn + fn)) * ((tp + fn) @ (tn + fp))
-    return float((tp @ tn - fp @ fn) / np.sqrt(spread))
+    # Each class's own correlation, times its two spreads, is its part of the covariance.
+    true, predicted = _spreads(c.tp + c.fn, c.tn + c.fp), _spreads(c.tp + c.fp, c.tn + c.fn)
+    covariance = (np.nan_to_num(apply(confusion.mcc, c)) * true) @ predicted
+    return float(covariance / np.sqrt((true @ true) * (predicted @ predicted)))
+
+
+def _spreads(inside: Array, outside: Array) -> Array:
+    """The standard deviation of being in each class, as a share of the largest."""
+    spreads = np.sqrt(inside) * np.sqrt(outside)
+    return spreads / spreads.max()
+
+
+def cohen_kappa_score(
+    y1: Any,
+    y2: Any,
+    *,
+    labels: Any = None,
+    weights: str | None = None,
+    sample_weight: Any = None,
+    replace_undefined_by: float = np.nan,
+) -> float:
+    """Agreement beyond chance. With `weights`, labels further apart disagree more."""
+    check_choice("weights", weights, tuple(_DISTANCE_POWERS))
+    if not isinstance(replace_undefined_by, Real) or abs(float(replace_undefined_by)) > 1:
+        raise InputError(
+            f"replace_undefined_by must be in [-1, 1] or NaN: {replace_undefined_by!r}."
+        )
+    observed = confusion_matrix(y1, y2, labels=labels, sample_weight=sample_weight).astype(float)
+    first, second = observed.sum(axis=1, keepdims=True), observed.sum(axis=0)
+    # The larger margin is the one divided, so that the product neither overflows nor vanishes.
+    expected = np.maximum(first, second) / (first.sum() or 1) * np.minimum(first, second)
+    places = np.arange(len(observed))
+    distances = np.abs(places[:, None] - places)
+    costs = (distances > 0) * distances ** _DISTANCE_POWERS[weights]
+    if not (by_chance := (costs * expected).sum()):
+        warn_undefined(
+            "y1, y2 and labels have at most one label in common, so kappa is undefined and set to "
+            f"replace_undefined_by, which is {replace_undefined_by}."
+        )
+        return replace_undefined_by
+    return float(1 - (costs * observed).sum() / by_chance)

@@ -1,4 +1,4 @@
-"""Precision, recall and F-scores, by class or averaged."""
+"""Precision, recall, F-scores and the Jaccard index, by class or averaged."""
 
 import math
 from collections.abc import Collection
@@ -9,13 +9,20 @@ from typing import Any
 import numpy as np
 
 from fastclf.engine.table import Confusion
+from fastclf.engine.types import Array
 from fastclf.errors import InputError, check_choice, warn
 from fastclf.measures import confusion
 from fastclf.metrics.conventions import mean, warn_undefined
 from fastclf.metrics.pairs import Pairs
 from fastclf.metrics.targets import as_labels, check_pos_label
 
-_LACKING = {"precision": "predicted", "recall": "true", "f-score": "true nor predicted"}
+THREE_SCORES = ("precision", "recall", "f-score")
+_LACKING = {
+    "precision": "predicted",
+    "recall": "true",
+    "f-score": "true nor predicted",
+    "jaccard": "true or predicted",
+}
 
 
 def _scores(
@@ -32,19 +39,36 @@ def _scores(
 ) -> list[Any]:
     """The scores `wanted`, and then the support."""
     check_choice("average", average, ("binary", "micro", "macro", "weighted", "samples", None))
-    if zero_division == zero_division:  # NaN is allowed too
-        check_choice("zero_division", zero_division, ("warn", 0, 1, math.nan))
     if not isinstance(beta, Real) or not beta >= 0:
         raise InputError(f"beta must be a number of 0 or more, not {beta!r}.")
     pairs = Pairs.of(y_true, y_pred, sample_weight)
     shown = _labels(pairs, labels, pos_label, average)
     c = pairs.by_sample(shown) if average == "samples" else pairs.by_class(shown)
+    found = scores_of(c, pairs.weights, average, zero_division, wanted, warn_for, beta)
+    return [*found, None if average else support_of(c, pairs.weights)]
+
+
+def scores_of(
+    c: Confusion,
+    row_weights: Array,
+    average: str | None,
+    zero_division: Any,
+    wanted: Collection[str] = THREE_SCORES,
+    warn_for: Collection[str] = THREE_SCORES,
+    beta: float = 1.0,
+) -> list[Any]:
+    """The scores `wanted`, from each class's counts; or each sample's, to average over those."""
+    if zero_division == zero_division:  # NaN is allowed too
+        check_choice("zero_division", zero_division, ("warn", 0, 1, math.nan))
     if average == "micro":
         c = Confusion(*np.sum(c, axis=1, keepdims=True))
-    support = c.tp + c.fn
-    f_score = confusion.recall if beta == math.inf else partial(confusion.f_beta, beta=beta)
-    formulas = {"precision": confusion.precision, "recall": confusion.recall, "f-score": f_score}
-    weights = {"weighted": support, "samples": pairs.weights}.get(average or "")
+    formulas = {
+        "precision": confusion.precision,
+        "recall": confusion.recall,
+        "f-score": confusion.recall if beta == math.inf else partial(confusion.f_beta, beta=beta),
+        "jaccard": confusion.jaccard,
+    }
+    weights = {"weighted": c.tp + c.fn, "samples": row_weights}.get(average or "")
 
     found: list[Any] = []
     for name in wanted:
@@ -61,10 +85,11 @@ def _scores(
         if average is not None:
             values = values.item() if len(values) == 1 else mean(values, weights, skip_nan=True)
         found.append(values)
-    return [
-        *found,
-        None if average else support if len(pairs.weights) else support.astype(np.int64),
-    ]
+    return found
+
+
+def support_of(c: Confusion, row_weights: Array) -> Array:
+    return (c.tp + c.fn).astype(np.float64 if len(row_weights) else np.int64)
 
 
 def _labels(pairs: Pairs, labels: Any, pos_label: Any, average: str | None) -> list[Any]:
@@ -86,7 +111,7 @@ def _warn_ill_defined(name: str, average: str | None, size: int) -> None:
     where = "due to" if size == 1 else f"in {scored} with"
     warn_undefined(
         f"{name.capitalize()} is ill-defined and being set to 0.0 {where} no {_LACKING[name]} "
-        f"{counted}. Pass zero_division to choose the value."
+        f"{counted}. Use `zero_division` parameter to control this behavior."
     )
 
 
@@ -98,13 +123,13 @@ def precision_recall_fscore_support(
     labels: Any = None,
     pos_label: Any = 1,
     average: str | None = None,
-    warn_for: Collection[str] = ("precision", "recall", "f-score"),
+    warn_for: Collection[str] = THREE_SCORES,
     sample_weight: Any = None,
     zero_division: Any = "warn",
 ) -> tuple[Any, ...]:
     """All three scores and each class's support, which is None if they are averaged."""
     options = labels, pos_label, average, sample_weight, zero_division
-    return tuple(_scores(_LACKING, warn_for, y_true, y_pred, beta, *options))
+    return tuple(_scores(THREE_SCORES, warn_for, y_true, y_pred, beta, *options))
 
 
 def fbeta_score(
@@ -145,3 +170,4 @@ def _one_score(name: str, score: str, doc: str) -> Any:
 f1_score = _one_score("f1_score", "f-score", "The harmonic mean of precision and recall.")
 precision_score = _one_score("precision_score", "precision", "tp / (tp + fp).")
 recall_score = _one_score("recall_score", "recall", "tp / (tp + fn).")
+jaccard_score = _one_score("jaccard_score", "jaccard", "tp / (tp + fp + fn).")

@@ -25,6 +25,14 @@ def _cross(true: Array, predicted: Array, weights: FloatArray, rows: int, column
     return counts
 
 
+def _sum_of_others(values: FloatArray) -> FloatArray:
+    """Not the total less one's own, which would lose a small weight beside a huge one."""
+    others = np.zeros(len(values))
+    others[1:] += values[:-1].cumsum()
+    others[:-1] += values[:0:-1].cumsum()[::-1]
+    return others
+
+
 class Pairs(NamedTuple):
     """`classes` are those that either side has, sorted."""
 
@@ -88,7 +96,7 @@ class Pairs(NamedTuple):
             hit = (true == predicted) * self.row_weights
             miss = self.row_weights - hit
             tp, fp, fn = map(np.bincount, (true, predicted, true), (hit, miss, miss), [size] * 3)
-        tn = np.maximum((tp + fn).sum() - tp - fp - fn, 0)
+        tn = np.maximum(_sum_of_others(tp + fn) - fp, 0)
         order: slice | IntArray = slice(-1)
         if len(distinct) < len(labels):
             order = np.array(list(map(distinct.index, labels)))

@@ -16,8 +16,8 @@ from fastclf.engine.radix import sort_rows
 from fastclf.engine.table import tally
 from fastclf.engine.types import Array, IntArray
 from fastclf.inputs.numbers import LARGEST, count_outliers
+from fastclf.inputs.two_values import mark
 from fastclf.measures.ranking import ordered_pairs
-from fastclf.metrics.targets import low_bytes
 
 _LABELS = frozenset(map(np.dtype, "?bBhilqfd"))
 _SCALES = {np.dtype(code): Scale.of(np.dtype(code)) for code in "fd"}
@@ -29,10 +29,10 @@ def _load(
     y_true: Array, scores: Array, bits: Array, sign: int, flip: int, keys: IntArray, tags: Array
 ) -> bool:
     labels = np.empty(len(y_true), np.uint8)
-    low, high, whole = low_bytes(y_true, labels)
+    ones, zeros = mark(y_true, 1, 0, labels)
     nans, infinite, _ = count_outliers(scores, -LARGEST, LARGEST)
     copy_rows(bits, labels, sign, flip, keys, tags)
-    return whole and low == 0 and high == 1 and not nans and not infinite
+    return ones + zeros == len(labels) and min(ones, zeros) > 0 and not nans and not infinite
 
 
 @kernel

@@ -1,16 +1,28 @@
 """Any fastclf metric, for model selection and for training callbacks."""
 
+import importlib
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from fastclf.engine.types import Array
 from fastclf.errors import InputError
+from fastclf.inputs.numbers import as_array
 from fastclf.measures import Metric, compute, resolve
-from fastclf.measures.names import bind
+from fastclf.measures.names import bind, lookup
 from fastclf.metrics.conventions import as_scores, warn_undefined
 from fastclf.metrics.sorting import sort
 from fastclf.metrics.targets import Target, as_target, check_pos_label
+
+# These have a meaning of their own for many classes, which the one-vs-rest mean is far from.
+_PLAIN_SCORING = {
+    "accuracy": "'accuracy'",
+    "error_rate": "'accuracy'",
+    "balanced_accuracy": "'balanced_accuracy'",
+    "mcc": "'matthews_corrcoef'",
+    "kappa": "make_scorer(cohen_kappa_score)",
+}
 
 
 def metric_score(
@@ -24,6 +36,8 @@ def metric_score(
     target = as_target(y_true, "y_true")
     if target.kind != "binary":
         raise InputError(f"y_true is {target.kind}, but {name!r} needs two labels.")
+    if sample_weight is not None and not as_array(sample_weight).size:
+        sample_weight = None  # as XGBoost's get_weight() says that there are none
     positive = target.positive(pos_label)
     check_pos_label(positive, target.classes)
     return _value(name, resolve(name).metric, target, positive, y_score, sample_weight)
@@ -39,13 +53,14 @@ def _value(
     return values.item()
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Scorer:
     """Holds its `Metric`, so that a user's own works in a process that never registered it."""
 
     name: str
     pos_label: Any
     metric: Metric = field(repr=False)
+    weight_request: bool | str | None = field(default=None, repr=False, compare=False)
 
     def __call__(self, estimator: Any, X: Any, y_true: Any, sample_weight: Any = None) -> float:  # noqa: N803
         classes, target = np.asarray(estimator.classes_).tolist(), as_target(y_true, "y_true")
@@ -53,8 +68,13 @@ class Scorer:
             raise InputError(f"The scorer for {self.name!r} needs one label a row, not multilabel.")
         if self.pos_label is not None and self.pos_label not in classes:
             raise InputError(f"pos_label={self.pos_label!r} is not among the classes {classes}.")
-        scores = np.asarray(self._response(estimator)(X))
-        scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+        if len(classes) > 2 and self.pos_label is None and self.metric.name in _PLAIN_SCORING:
+            raise InputError(
+                f"With {len(classes)} classes, {self.name!r} would be a mean of one class against "
+                f"the rest, which misleads. Pass scoring={_PLAIN_SCORING[self.metric.name]}, or "
+                "pos_label for one class."
+            )
+        scores = self._scores(estimator, X, len(classes))
         positives = classes[1:] if len(classes) == 2 else classes
         values = [
             _value(
@@ -69,18 +89,60 @@ class Scorer:
         ]
         return sum(values) / len(values) * (1 if self.metric.higher_is_better else -1)
 
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Under metadata routing, take the weights (True), or not (False), or those of a name."""
+        if not importlib.import_module("sklearn").get_config()["enable_metadata_routing"]:
+            raise RuntimeError(
+                "This method is only available when metadata routing is enabled. "
+                "Call sklearn.set_config(enable_metadata_routing=True) first."
+            )
+        self._routing(sample_weight)  # which refuses an invalid request
+        self.weight_request = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> Any:
+        """Until `set_score_request` has said what to do with weights, routing any is an error."""
+        return self._routing(self.weight_request)
+
+    def _routing(self, weight_request: bool | str | None) -> Any:
+        request = importlib.import_module("sklearn.utils.metadata_routing").MetadataRequest(self)
+        request.score.add_request(param="sample_weight", alias=weight_request)
+        return request
+
     def _accept_sample_weight(self) -> bool:
         """What scikit-learn asks each scorer of a weighted search with several."""
         return True
 
-    def _response(self, estimator: Any) -> Any:
-        """Margins where only the order matters, since probabilities can round into ties."""
-        order_only = bind(self.name, self.metric).order_only
-        methods = ["decision_function", "predict_proba"] if order_only else ["predict_proba"]
-        for method in methods:
-            if hasattr(estimator, method):
-                return getattr(estimator, method)
-        raise InputError(f"{self.name!r} needs an estimator with {' or '.join(methods)}.")
+    def _scores(self, estimator: Any, X: Any, classes: int) -> Array:  # noqa: N803
+        """A column for each class."""
+        methods = ["predict_proba"]
+        if bind(self.name, self.metric).order_only:
+            # Two classes' probabilities can round into ties, where margins do not. But of many
+            # classes, a margin means little without the rest of its row.
+            methods.insert(0 if classes == 2 else 1, "decision_function")
+        method = next((method for method in methods if hasattr(estimator, method)), None)
+        if method is None:
+            raise InputError(f"{self.name!r} needs an estimator with {' or '.join(methods)}.")
+        scores = as_array(getattr(estimator, method)(X))
+        if scores.ndim == 1:
+            scores = np.column_stack([-scores, scores])
+        pairwise = classes == 3 and method == "decision_function" and _is_one_vs_one(estimator)
+        if pairwise or scores.shape[1] != classes:
+            raise InputError(
+                f"{self.name!r} needs a score for each of the {classes} classes, which {method} "
+                "does not give. For one-vs-one output, set decision_function_shape='ovr'."
+            )
+        return scores
+
+
+def _is_one_vs_one(estimator: Any) -> bool:
+    """Three classes make three pairs, so only the settings tell, a pipeline's steps' included."""
+    estimator = getattr(estimator, "best_estimator_", estimator)
+    settings = estimator.get_params() if hasattr(estimator, "get_params") else {}
+    return any(
+        name.endswith("decision_function_shape") and value == "ovo"
+        for name, value in settings.items()
+    )
 
 
 def scorer(name: str, *, pos_label: Any = None) -> Scorer:
@@ -88,4 +150,9 @@ def scorer(name: str, *, pos_label: Any = None) -> Scorer:
 
     The positive class is the estimator's second. With more classes it is the one-vs-rest mean.
     """
+    if (plain := _PLAIN_SCORING.get(lookup(name).name)) and "@" not in name:
+        raise InputError(
+            f"For predicted labels, pass scoring={plain}. Here {name!r} needs two classes and an "
+            f"operating point, such as '{name}@0.5'."
+        )
     return Scorer(name, pos_label, resolve(name).metric)

@@ -1,10 +1,13 @@
 """From checked arrays to the engine."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
+from fastclf.engine import threads
 from fastclf.engine.keys import Scale
+from fastclf.engine.partition import is_one_block
 from fastclf.engine.ranking import MemoryRanking, rank
 from fastclf.engine.rows import Codes, Sample
 from fastclf.engine.types import Array
@@ -12,11 +15,50 @@ from fastclf.errors import InputError
 from fastclf.inputs import numbers
 from fastclf.metrics.conventions import as_weights
 
+T = TypeVar("T")
 
-def sort(labels: Array, scores: Array, sample_weight: Any, by: str | None = None) -> MemoryRanking:
-    """Sort a vector; or a matrix `by` each `"column"`, by each `"row"`, or `"whole"`."""
-    if by is None:
-        scores = numbers.as_vector(scores, "y_score", numbers.score_hint(scores))
+_ONE_SEGMENT = Codes()
+_COLUMNS_AT_ONCE = 16  # of a wide matrix: enough to use each cache line that is fetched
+
+
+def sort(labels: Array, scores: Array, sample_weight: Any) -> MemoryRanking:
+    """Sort a vector."""
+    scores = numbers.as_vector(scores, "y_score", numbers.score_hint(scores))
+    return _rank(*_weighed(labels, scores, sample_weight))
+
+
+def sort_cells(labels: Array, scores: Array, sample_weight: Any) -> MemoryRanking:
+    """Sort all of a matrix as one."""
+    labels, scores, weights = _weighed(labels, scores, sample_weight)
+    return _rank(labels.ravel(), scores.ravel(), weights.repeat(scores.shape[1]))
+
+
+def sort_each_row(labels: Array, scores: Array) -> MemoryRanking:
+    """Sort a matrix with each row as a segment."""
+    labels, scores, weights = _weighed(labels, scores, None)
+    rows, columns = scores.shape
+    codes = Codes(np.arange(rows, dtype=np.uint32).repeat(columns), 0, rows - 1)
+    return _rank(labels.ravel(), scores.ravel(), weights, codes)
+
+
+def ask_each_column(
+    question: Callable[[MemoryRanking], T], labels: Array, scores: Array, sample_weight: Any
+) -> list[T]:
+    """Sort each column of a matrix, and keep only the answer, so that the work stays in cache."""
+    labels, scores, weights = _weighed(labels, scores, sample_weight)
+
+    def of_some(start: int) -> list[T]:
+        at = slice(start, start + _COLUMNS_AT_ONCE)
+        columns = zip(labels[:, at].T, np.ascontiguousarray(scores[:, at]).T, strict=True)
+        return [question(_rank(y.copy(), s.copy(), weights)) for y, s in columns]
+
+    shared = scores.size if is_one_block(len(scores)) else 0  # a long column uses every thread
+    found = threads.run(of_some, range(0, scores.shape[1], _COLUMNS_AT_ONCE), shared)
+    return [answer for some in found for answer in some]
+
+
+def _weighed(labels: Array, scores: Array, sample_weight: Any) -> tuple[Array, Array, Array]:
+    """The rows that have weight, and their weights."""
     if labels.shape != scores.shape:
         numbers.check_lengths({"y_true": labels, "y_score": scores})
         raise InputError(
@@ -25,12 +67,10 @@ def sort(labels: Array, scores: Array, sample_weight: Any, by: str | None = None
     weights, has_zeros = as_weights(sample_weight, labels, "y_score")
     if has_zeros:
         labels, scores, weights = (array[weights > 0] for array in (labels, scores, weights))
-    codes = Codes()
-    if by is not None:
-        rows, columns = scores.shape
-        labels, scores, weights = labels.ravel(), scores.ravel(), weights.repeat(columns)
-        if by == "column":
-            codes = Codes(np.tile(np.arange(columns, dtype=np.uint32), rows), 0, columns - 1)
-        elif by == "row":
-            codes = Codes(np.arange(rows, dtype=np.uint32).repeat(columns), 0, rows - 1)
+    return labels, scores, weights
+
+
+def _rank(
+    labels: Array, scores: Array, weights: Array, codes: Codes = _ONE_SEGMENT
+) -> MemoryRanking:
     return rank(Sample(labels, scores, Scale.of(scores.dtype), weights, codes))

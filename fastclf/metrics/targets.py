@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastclf.engine import threads
-from fastclf.engine.jit import int64, kernel
+from fastclf.engine.jit import kernel
 from fastclf.engine.types import Array, IntArray, frozen
 from fastclf.errors import InputError, InputTypeError, listing
 from fastclf.inputs import numbers
 from fastclf.inputs.factorize import factorize
+from fastclf.inputs.two_values import two_values
 
 
 class Target(NamedTuple):
@@ -43,6 +44,15 @@ class Target(NamedTuple):
         table[self.slots] = [index.get(label, len(labels)) for label in self.classes]
         return table
 
+    def indices(self, labels: list[Any]) -> Array:
+        """For each row, its label's index in `labels`."""
+        return self.lookup(labels).astype(np.uint32).take(self.codes)
+
+    def one_hot(self, labels: list[Any]) -> Array:
+        """A 0/1 column for each of `labels`."""
+        columns = np.arange(len(labels), dtype=np.uint32)[:, None] == self.indices(labels)
+        return columns.view(np.uint8).T
+
     def positive(self, pos_label: Any) -> Any:
         if pos_label is None and not ({*self.classes} <= {0, 1} or {*self.classes} <= {-1, 1}):
             raise InputError(
@@ -61,6 +71,23 @@ def as_labels(labels: Any) -> list[Any]:
     return numbers.as_vector(np.asarray(labels), "labels").tolist()
 
 
+def column_classes(target: Target, labels: Any, columns: int) -> list[Any]:
+    """The class of each score column: `labels`, or else those that the target has."""
+    classes = target.classes if labels is None else as_labels(labels)
+    if len(set(classes)) < len(classes):
+        raise InputError("Parameter 'labels' must be unique.")
+    if classes != sorted(classes):
+        raise InputError("Parameter 'labels' must be ordered, as the columns of y_score are.")
+    if len(classes) != columns:
+        raise InputError(
+            f"There are {len(classes)} classes but {columns} columns in 'y_score'. "
+            "Pass labels= with the class of each column."
+        )
+    if strays := set(target.classes) - set(classes):
+        raise InputError(f"'y_true' contains labels not in parameter 'labels': {strays}.")
+    return classes
+
+
 def as_target(values: Any, name: str) -> Target:
     if type(values) is not np.ndarray:
         values = numbers.as_array(values.toarray() if hasattr(values, "toarray") else values)
@@ -73,17 +100,6 @@ def as_target(values: Any, name: str) -> Target:
         columns = list(range(values.shape[1]))
         return Target(flat.rows_of(1).reshape(values.shape), columns, columns)
     return _encode(numbers.as_vector(values, name), name)
-
-
-@kernel
-def low_bytes(values: Array, codes: Array) -> tuple[int, int, bool]:
-    """Each value's last byte; the least and greatest value; and whether all are whole."""
-    low, high, whole = int64(2**63 - 1), int64(-(2**63)), True
-    for i in range(len(values)):
-        number = int64(values[i] if -9e18 < values[i] < 9e18 else 0)
-        codes[i] = number
-        low, high, whole = min(low, number), max(high, number), whole & (number == values[i])
-    return low, high, whole
 
 
 @kernel
@@ -116,40 +132,40 @@ def _encode(values: Array, name: str) -> Target:
         if (values[rows].take(codes) == values).all():  # else two labels had one hash
             return Target(codes, values[rows].tolist(), list(range(len(rows))))
     elif kind in "biuf":
-        values = numbers.native(
-            values.astype(np.float32) if values.dtype.char == "e" else values, name
-        )
-        if target := _encode_small(frozen(values)):
+        values = numbers.native(numbers.widened(values), name)
+        if found := two_values(values):
+            is_greater, counts = found
+            labels = sorted(counts)
+            if kind == "f":
+                _check_whole(np.array(labels), name)
+            return Target(is_greater, labels, [0, 1] if len(labels) == 2 else [is_greater.item(0)])
+        if kind == "f":
+            _check_whole(values, name)
+        if target := _encode_small(values):
             return target
-        if kind == "f" and not np.isfinite(values).all():
-            what = "NaN" if np.isnan(values).any() else "infinity or a value too large"
-            raise InputError(f"Input {name} contains {what}. Fix or remove those rows.")
-        if kind == "f" and (values != np.floor(values)).any():
-            example = values[values != np.floor(values)].item(0)
-            raise InputError(f"{name!r} is continuous ({example}), not labels. Threshold it first.")
     elif kind == "S":
         raise InputTypeError(f"{name!r} holds bytes. Decode the labels to text.")
     classes, codes = np.unique(values, return_inverse=True)
     return Target(codes.astype(np.uint32), classes.tolist(), list(range(len(classes))))
 
 
+def _check_whole(values: Array, name: str) -> None:
+    if not np.isfinite(values).all():
+        what = "NaN" if np.isnan(values).any() else "infinity or a value too large"
+        raise InputError(f"Input {name} contains {what}. Fix or remove those rows.")
+    if (fractional := values != np.floor(values)).any():
+        example = values.item(fractional.argmax())
+        raise InputError(f"{name!r} is continuous ({example}), not labels. Threshold it first.")
+
+
 def _encode_small(values: Array) -> Target | None:
-    """Whole numbers within 256 of each other are told apart by their last byte."""
-    codes = np.empty(len(values), np.uint8)
-    if len(values) < 8 * threads.MIN_ROWS_PER_THREAD:  # this loop is too quick to share sooner
-        low, high, whole = low_bytes(values, codes)
-    else:
-        lows, highs, wholes = zip(
-            *threads.striped(lambda at: low_bytes(values[at], codes[at]), len(values)), strict=True
-        )
-        low, high, whole = min(lows), max(highs), all(wholes)
-    if not whole or high - low > 255:
+    """Whole numbers within 256 of the least are coded by their distance from it."""
+    low, high = threads.extremes(values)
+    if high - low > 255:
         return None
-    classes = list(range(low, high + 1))
-    if len(classes) > 2:
-        seen = _seen(codes)
-        classes = [label for label in classes if seen[label & 255]]
-    return Target(codes, classes, [label & 255 for label in classes])
+    codes = np.subtract(values, low, out=np.empty(len(values), np.uint8), casting="unsafe")
+    slots = np.flatnonzero(_seen(codes)).tolist()
+    return Target(codes, [low + slot for slot in slots], slots)
 
 
 def _encode_objects(values: Array, name: str) -> Target:

@@ -1,6 +1,7 @@
 """The same call gives the same value, type, shape, dtype, warning class or kind of error."""
 
 import inspect
+import sys
 import warnings
 
 import numpy as np
@@ -40,8 +41,11 @@ def assert_equal(ours, theirs, tolerance):
     elif isinstance(theirs, np.ndarray):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         np.testing.assert_allclose(ours * 1.0, theirs * 1.0, rtol=tolerance, atol=tolerance)
-    elif theirs is None:
-        assert ours is None
+    elif isinstance(theirs, dict):
+        assert list(ours) == list(theirs)
+        assert_equal(tuple(ours.values()), tuple(theirs.values()), tolerance)
+    elif theirs is None or isinstance(theirs, str):
+        assert ours == theirs
     else:
         assert type(ours) is float
         assert ours == pytest.approx(theirs, rel=tolerance, abs=tolerance, nan_ok=True)
@@ -76,7 +80,7 @@ def cases(draw, classes):
 def test_signatures(name):
     def described(module):
         parameters = inspect.signature(getattr(module, name)).parameters.values()
-        return [(p.name, p.kind, p.default) for p in parameters]
+        return [(p.name, p.kind, repr(p.default)) for p in parameters]
 
     assert described(fastclf.metrics) == described(sklearn.metrics)
 
@@ -134,6 +138,8 @@ def test_predicted_labels(case, box, matrix, data):
         )
         agree("balanced_accuracy_score", *args, adjusted=data.draw(st.booleans()), **common)
         agree("matthews_corrcoef", *args, **common)
+        costs = data.draw(pick([None, "linear", "quadratic"]))
+        agree("cohen_kappa_score", *args, weights=costs, **shown, **common)
     common |= shown | {
         "average": data.draw(pick(["binary", "micro", "macro", "weighted", "samples", None])),
         "zero_division": data.draw(pick(["warn", 0, 1.0, np.nan])),
@@ -143,8 +149,41 @@ def test_predicted_labels(case, box, matrix, data):
         common["sample_weight"] = weights + 1  # theirs warns of a sample that has no weight
     for name in ("precision_score", "recall_score", "f1_score"):
         agree(name, *args, **common)
+    if common["zero_division"] is not np.nan:  # which theirs refuses
+        agree("jaccard_score", *args, **common)
     for name in ("fbeta_score", "precision_recall_fscore_support"):
         agree(name, *args, beta=data.draw(pick([0, 0.5, 2, np.inf])), **common)
+
+
+@more
+@given(pick([2, 3]).flatmap(cases), containers, st.booleans(), st.data())
+def test_classification_report(case, box, multilabel, data):
+    random, values, labels, weights = case
+    y, predicted = labels(), labels()
+    predicted[0] = y[0]  # with no hit, their support turns into floats
+    args = box(y), box(predicted)
+    if multilabel:
+        values, args = [0, 1, 2], random.integers(0, 2, (2, len(y), 3))
+    options = {
+        "labels": data.draw(pick([None, values[::-1], values[:1]])),
+        "target_names": data.draw(pick([None, None, ["a rather long name", "b"]])),
+        "sample_weight": None if weights is None else weights + 1,
+        "zero_division": data.draw(pick(["warn", 1, np.nan])),
+    }
+    agree("classification_report", *args, output_dict=True, **options)
+    agree("classification_report", *args, digits=data.draw(pick([6, 8])), **options)
+
+
+@more
+@given(pick([2, 3]).flatmap(cases), containers, pick(["f8", "f2", "i8"]), st.data())
+def test_top_k_accuracy(case, box, dtype, data):
+    random, values, labels, weights = case
+    y = labels()
+    s = random.integers(0, 4, (len(y), len(values))) / data.draw(pick([1, 4]))
+    s = (s[:, 1] if data.draw(st.booleans()) else s).astype(dtype)
+    options = {"sample_weight": weights, "labels": data.draw(pick([None, values, values[::-1]]))}
+    for k in (0, 1, 2, 3):
+        agree("top_k_accuracy_score", box(y), s, k=k, normalize=data.draw(st.booleans()), **options)
 
 
 @more
@@ -176,6 +215,18 @@ def test_large_inputs_and_many_classes():
     agree("confusion_matrix", y, predicted, sample_weight=s)
     agree("precision_recall_fscore_support", y, predicted)
     agree("matthews_corrcoef", y % 5, (y + (s > 0.6)) % 5)
+    wide = random.dirichlet(np.ones(40), 4000)
+    agree("roc_auc_score", y[:4000] % 40, wide, multi_class="ovr", average=None)
+    agree("top_k_accuracy_score", y[:4000] % 40, wide.round(2), k=5)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u8", "f2", ">i4"])
+def test_labels_at_the_ends_of_their_dtype(dtype):
+    ends = np.finfo(dtype) if dtype == "f2" else np.iinfo(dtype)
+    for values in ([ends.min, 1, ends.max], [ends.max - 64, ends.max - 32, ends.max]):
+        y = np.array(values, dtype)
+        matrix = fastclf.metrics.confusion_matrix(y, y[[1, 1, 2]])
+        assert matrix.tolist() == [[0, 1, 0], [0, 1, 0], [0, 0, 1]]
 
 
 @pytest.mark.parametrize("name", [name for name in SHARED if name != "auc"])
@@ -192,18 +243,35 @@ def test_large_inputs_and_many_classes():
     ],
 )
 def test_bad_input(name, y, other, weights, message):
-    options = {"beta": 2} if name == "fbeta_score" else {}
+    options = {"fbeta_score": {"beta": 2}, "top_k_accuracy_score": {"k": 1}}.get(name, {})
     with pytest.raises(ValueError, match=message):
         getattr(fastclf.metrics, name)(
             np.array(y), np.array(other), sample_weight=weights, **options
         )
 
 
-def test_neither_sklearn_nor_polars_is_loaded():
+def test_neither_sklearn_nor_polars_is_loaded_until_another_name_is_asked_for():
     python("""
     import sys
-    from fastclf.metrics import f1_score, metric_score, roc_auc_score
+    import fastclf.metrics
+    from fastclf.metrics import classification_report, f1_score, metric_score, roc_auc_score, scorer
     roc_auc_score([0, 1], [1, 2]), roc_auc_score([1, 1], [1, 2]), f1_score([0, 1], [1, 1])
-    metric_score("lift@top=0.5", [0, 1], [1, 2])
+    metric_score("lift@top=0.5", [0, 1], [1, 2]), classification_report([0, 1], [0, 1])
+    scorer("gini")
+    from fastclf.metrics import *
+    from fastclf.metrics import curves
+    assert not hasattr(fastclf.metrics, "__wrapped__")
     assert not {"sklearn", "polars", "pandas"} & set(sys.modules)
+
+    from fastclf.metrics import pairwise, r2_score
+    assert r2_score is sys.modules["sklearn.metrics"].r2_score
+    assert pairwise is sys.modules["sklearn.metrics.pairwise"]
+    assert not hasattr(fastclf.metrics, "r3_score")
     """)
+
+
+def test_other_names_without_sklearn(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sklearn.metrics", None)
+    assert not hasattr(fastclf.metrics, "r2_score")
+    with pytest.raises(ImportError, match=r"r2_score.*pip install scikit-learn"):
+        from fastclf.metrics import r2_score  # noqa: F401
