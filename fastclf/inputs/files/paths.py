@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from fastclf.errors import InputError, MissingFileError
-from fastclf.inputs.key_values import as_typed
+from fastclf.inputs.key_values import with_integers
 
 
 def expand(path: str) -> list[Path]:
@@ -41,7 +41,7 @@ def hive_keys(files: Sequence[Path]) -> pl.DataFrame:
     keys = pl.DataFrame(
         {name: pl.Series([row.get(name) for row in rows], dtype=pl.String) for name in names}
     )
-    for series in (keys := as_typed(keys)):
+    for series in (keys := with_integers(keys)):
         with contextlib.suppress(pl.exceptions.PolarsError):
             keys = keys.with_columns(series.str.to_date("%Y-%m-%d"))
     return keys
