@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import polars as pl
+
 from fastclf.backends.abilities import Needs
 from fastclf.backends.driver import Placement
 from fastclf.engine.memory import parse_size
@@ -10,6 +12,7 @@ from fastclf.errors import InputError
 from fastclf.evaluation import Evaluation
 from fastclf.inputs.opening import open_source
 from fastclf.inputs.request import Request, names
+from fastclf.inputs.slicing import parse_keys, parse_slices
 from fastclf.inputs.sources import Source
 from fastclf.results.state import State
 
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from fastclf.gate import Verdict
 
 Names = str | Iterable[str]
+Keys = str | pl.Expr | Iterable[Any] | None
 
 
 def evaluate(
@@ -24,7 +28,9 @@ def evaluate(
     *,
     label: str | None = None,
     score: Names,
-    by: Names | None = None,
+    by: Keys = None,
+    slices: Keys = None,
+    slice_bins: int = 5,
     weight: str | None = None,
     amount: str | None = None,
     pos_label: Any = None,
@@ -68,11 +74,13 @@ def evaluate(
     request = Request(
         names(score, "score"),
         label,
-        names(by, "by"),
+        parse_keys(by, "by"),
         weight,
         pos_label=pos_label,
         from_logits=from_logits,
         amount=amount,
+        slices=parse_slices(slices),
+        slice_bins=slice_bins,
         classes=() if classes is None else tuple(classes),
         higher_is_positive=higher_is_positive,
         missing=missing,
@@ -114,7 +122,9 @@ def evaluate_counts(
     score: Names,
     positives: str,
     negatives: str,
-    by: Names | None = None,
+    by: Keys = None,
+    slices: Keys = None,
+    slice_bins: int = 5,
     higher_is_positive: bool = True,
     missing: str = "raise",
     overall: bool = False,
@@ -136,7 +146,9 @@ def evaluate_counts(
     """
     request = Request(
         names(score, "score"),
-        by=names(by, "by"),
+        by_keys=parse_keys(by, "by"),
+        slices=parse_slices(slices),
+        slice_bins=slice_bins,
         counts=names([positives, negatives], "positives and negatives"),
         higher_is_positive=higher_is_positive,
         missing=missing,

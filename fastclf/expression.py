@@ -13,7 +13,7 @@ from fastclf.engine.table import run_numbers
 from fastclf.errors import InputError, InputTypeError
 from fastclf.inputs import segments
 from fastclf.inputs.intake import intake
-from fastclf.inputs.request import Request
+from fastclf.inputs.request import Key, Request
 from fastclf.measures import Metric, compute, resolve
 from fastclf.measures.names import bind
 from fastclf.results.frames import nullable
@@ -50,7 +50,7 @@ def expr(
     request = Request(
         (names["score"],),
         names["label"],
-        (_GROUP,),
+        (Key(_GROUP, (_GROUP,)),),
         names.get("weight"),
         pos_label=pos_label,
         higher_is_positive=higher_is_positive,
@@ -74,7 +74,7 @@ def _of_groups(
     if len(sizes) > 1:
         data[_GROUP] = run_numbers(sizes.cum_sum().to_numpy().copy(), 0)
     else:
-        request = replace(request, by=())
+        request = replace(request, by_keys=())
     batch = intake(data, request)
     batch.findings.verdict(request)
     if metric.family == "probability":

@@ -44,10 +44,10 @@ def test_counts_are_integers_unless_they_can_be_fractional():
     assert weighted.metrics("ks").drop("ks").row(0) == expected
 
 
-def test_each_score_is_sorted_once_and_once_more_for_overall():
+def test_each_score_is_sorted_once_even_with_overall():
     with mock.patch.object(in_memory, "rank", wraps=in_memory.rank) as rank:
         ev = fc.evaluate(synthetic(), label="y", score=["a", "b"], by="g", overall=True)
-    assert rank.call_count == 4
+    assert rank.call_count == 2
     with mock.patch("fastclf.engine.ranking.sort_rows", side_effect=AssertionError):
         for method in (ev.metrics, ev.lift, ev.roc, ev.calibration, ev.average, ev.counts):
             method()

@@ -1,21 +1,93 @@
 """Sort one batch in this process. The other back ends do this to each of their batches."""
 
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
 from fastclf.backends.abilities import Abilities, Ability
 from fastclf.backends.levels import Level
-from fastclf.engine.ranking import rank
-from fastclf.inputs import segments
+from fastclf.engine import threads
+from fastclf.engine.ranking import MemoryRanking, rank
+from fastclf.engine.regroup import MAX_CODES, NarrowCodes, SortedCodes, SplitRanking, can_split
+from fastclf.inputs import key_values, segments
 from fastclf.inputs.intake import Batch
-from fastclf.inputs.request import Request
+from fastclf.inputs.request import Grouping, Request
 
 ABILITIES = Abilities("in memory", frozenset(Ability))
 
+Stored = tuple[pl.DataFrame, list[MemoryRanking]]
+"""A level whose rows lie in its own order, so that finer levels can be split from it."""
 
-def sort_batch(batch: Batch, request: Request) -> list[Level]:
-    """A level for each of the request's groupings."""
-    levels = []
-    for grouping in request.groupings:
-        keys = batch.keys[list(grouping)] if grouping else batch.keys.drop(batch.keys.columns)
-        codes = segments.encode(keys, request.untyped)
-        rankings = [rank(sample._replace(codes=codes)) for sample in batch.samples]
-        levels.append(Level(segments.describe(keys, codes, rankings[0], request.untyped), rankings))
-    return levels
+
+def sort_batch(batch: Batch, request: Request, ordered: bool = True) -> list[Level]:
+    """A level for each of the request's groupings. Unless `ordered`, groups come in any order."""
+    sorter = _Sorter(batch, request, ordered)
+    return [sorter.level(grouping) for grouping in request.groupings]
+
+
+class _Sorter:
+    """Sorts each model once, and splits that order wherever a finer grouping has few values."""
+
+    def __init__(self, batch: Batch, request: Request, ordered: bool) -> None:
+        self.batch, self.request, self.ordered = batch, request, ordered
+        self._stems: dict[Grouping, Stored] = {}
+        self._columns: dict[tuple[Grouping, str], tuple[pl.Series, list[SortedCodes]] | None] = {}
+
+    def level(self, grouping: Grouping) -> Level:
+        stem = tuple(name for name in grouping if name not in self.request.slice_keys)
+        if stem == grouping:
+            return Level(*self._stem(stem))
+        return Level(*(self._split(stem, grouping[len(stem) :]) or self._sort(grouping)))
+
+    def _stem(self, names: Grouping) -> Stored:
+        if names not in self._stems:
+            from_pool = self.request.overall and names and names == self.request.by
+            if from_pool and (split := self._split((), names)):
+                self._stems[names] = split[0], [ranking.stored() for ranking in split[1]]
+            else:
+                self._stems[names] = self._sort(names)
+        return self._stems[names]
+
+    def _sort(self, names: Grouping) -> Stored:
+        keys, untyped = pl.DataFrame([self.batch.keys[n] for n in names]), self.request.untyped
+        codes = segments.encode(keys, untyped)
+        samples = [sample._replace(codes=codes) for sample in self.batch.samples]
+        if threads.stripes(self.batch.findings.used)[1:]:
+            rankings = [rank(sample) for sample in samples]
+        else:  # one sort is too small to share, but there may be a thousand classes
+            rankings = threads.run(rank, samples, self.batch.findings.used * len(samples))
+        return segments.describe(keys, codes, rankings[0], untyped), rankings
+
+    def _split(
+        self, stem: Grouping, names: Sequence[str]
+    ) -> tuple[pl.DataFrame, list[SplitRanking]] | None:
+        """None if the columns have so many values that sorting by them is the quicker way."""
+        keys, wholes = self._stem(stem)
+        columns = [found for name in names if (found := self._column(stem, name))]
+        counts = [len(values) for values, _ in columns]
+        if len(columns) < len(names) or not can_split(wholes[0], math.prod(counts)):
+            return None
+        rankings: list[SplitRanking] = []
+        for model, whole in enumerate(wholes):
+            cells = rankings[0].cells if rankings else None
+            rankings.append(SplitRanking(whole, [codes[model] for _, codes in columns], cells))
+        old, *picks = np.unravel_index(rankings[0].cells, (wholes[0].segments, *counts))
+        added = [values.gather(pick) for (values, _), pick in zip(columns, picks, strict=True)]
+        return pl.DataFrame([*(column.gather(old) for column in keys), *added]), rankings
+
+    def _column(self, stem: Grouping, name: str) -> tuple[pl.Series, list[SortedCodes]] | None:
+        """A column's distinct values in order, and its codes in each model's order."""
+        if (stem, name) not in self._columns:
+            series, untyped = self.batch.keys[name], self.request.untyped
+            codes = segments.encode(series.to_frame(), untyped)
+            self._columns[stem, name] = None
+            if codes.high - codes.low < MAX_CODES:
+                narrow = NarrowCodes.of(codes)
+                values = series.gather(narrow.examples)
+                if key_values.needs_tidying(values, untyped):
+                    values = key_values.tidied(values)
+                wholes = self._stem(stem)[1]
+                self._columns[stem, name] = values, [narrow.in_order_of(whole) for whole in wholes]
+        return self._columns[stem, name]

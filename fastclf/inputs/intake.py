@@ -11,12 +11,11 @@ import polars as pl
 from fastclf.engine.rows import AMOUNTS, MAX_ROWS, NO_WEIGHTS, Sample
 from fastclf.engine.types import Array, BoolArray
 from fastclf.errors import InputError, warn
-from fastclf.inputs import labels, numbers
+from fastclf.inputs import labels, numbers, slicing
 from fastclf.inputs.columns import (
     Column,
     as_column,
     as_floats,
-    as_series,
     check_numeric,
     keep,
     missing_rows,
@@ -41,6 +40,9 @@ class Findings:
     improbable: list[Fault] = field(default_factory=list)  # faults only for probability metrics
     labels: Counter[Any] = field(default_factory=Counter)
     fractional: bool = False  # whether counts are sums of weights, and no numbers of rows
+    unused_keys: list[pl.DataFrame] = field(default_factory=list)  # of rows that were left out
+    whole_column_key: str | None = None  # an expression that a batch alone cannot work out
+    batches: int = 1
 
     def __add__(self, later: "Findings") -> "Findings":
         return Findings(
@@ -52,12 +54,20 @@ class Findings:
             add_faults(self.improbable, later.improbable, self.rows),
             Counter(dict((self.labels + later.labels).most_common(labels.MOST_LABELS + 1))),
             self.fractional or later.fractional,
+            self.unused_keys + later.unused_keys,
+            self.whole_column_key or later.whole_column_key,
+            self.batches * bool(self.rows) + later.batches * bool(later.rows),
         )
 
     def verdict(self, request: Request) -> None:
         """Raise for the first thing wrong, and warn of rows dropped."""
         if self.faults:
             raise self.faults[0].error()
+        if self.whole_column_key and self.batches > 1:
+            raise InputError(
+                f"The key {self.whole_column_key!r} depends on other rows, and this job runs in "
+                "parts. Add it to the data as a column first."
+            )
         if not self.rows:
             raise InputError("The data has no rows. Check the filter or file that produced it.")
         if self.dropped == self.rows:
@@ -103,7 +113,7 @@ def intake(data: Any, request: Request) -> Batch:
         ([request.label] if request.label is not None else []) + [*request.numbers]
     )
     columns = {name: as_column(data[name], name) for name in wanted}
-    keys = {name: as_series(data[name], name) for name in request.by}
+    keys = slicing.key_columns(data, request)
     findings = Findings(rows=numbers.check_lengths(columns | keys))
     if findings.rows * (2 if request.counts else 1) > MAX_ROWS:
         raise InputError(
@@ -112,8 +122,11 @@ def intake(data: Any, request: Request) -> Batch:
         )
     if not findings.rows:
         return Batch(findings)
+    findings.whole_column_key = slicing.looks_past_its_row(data, request)
     usable = _inspect(columns, request, findings)
     frame = pl.DataFrame(keys)
+    if usable is not None and keys:
+        findings.unused_keys = [frame.filter(~usable).unique()]
     origin = None if usable is None else np.flatnonzero(usable)
     findings.used = findings.rows if origin is None else len(origin)
     if findings.faults or not findings.used:

@@ -4,9 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from fastclf.errors import InputError, InputTypeError, check_choice, unknown
+
+Grouping = tuple[str, ...]
+"""The key columns of one way to split the rows."""
+
+MAX_SLICE_BINS = 100
 
 MARKERS = ("model", "class", "overall")
 """The columns by which `counts()` tells apart rows that must never be added together."""
@@ -28,6 +34,21 @@ def names(value: str | Iterable[str] | None, option: str) -> tuple[str, ...]:
     return found
 
 
+class Key(NamedTuple):
+    """A key column: one of the input's, or a Polars expression of some `columns`."""
+
+    name: str
+    columns: tuple[str, ...]
+    expression: Any = None
+
+
+class Cut(NamedTuple):
+    """How a column is sliced: as this dtype, and into `Ranges` unless its values are few."""
+
+    dtype: Any
+    ranges: Any
+
+
 @dataclass(frozen=True)
 class Request:
     """Either `label` (with `weight`), or `counts`: the columns of positives and of negatives.
@@ -40,7 +61,7 @@ class Request:
 
     scores: tuple[str, ...]
     label: str | None = None
-    by: tuple[str, ...] = ()
+    by_keys: tuple[Key, ...] = ()
     weight: str | None = None
     counts: tuple[str, ...] = ()
     pos_label: Any = None
@@ -51,6 +72,9 @@ class Request:
     untyped: bool = False
     from_logits: bool = False
     amount: str | None = None
+    slices: tuple[tuple[Key, ...], ...] = ()
+    slice_bins: int = 5
+    cuts: Mapping[str, Cut] | None = None  # by slice column, once they are settled for all batches
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ["raise", "drop"])
@@ -66,6 +90,11 @@ class Request:
                 )
         if not self.labelled and (self.classes or self.pos_label is not None):
             raise InputError("pos_label and classes say what the labels mean. Pass label too.")
+        if type(self.slice_bins) is not int or not 2 <= self.slice_bins <= MAX_SLICE_BINS:
+            raise InputError(
+                f"slice_bins must be a whole number from 2 to {MAX_SLICE_BINS}, "
+                f"not {self.slice_bins!r}."
+            )
         self._check_directions()
         if self.classes:
             self._check_classes()
@@ -79,7 +108,7 @@ class Request:
         if patterns := [key for key in self.by if key.startswith("^") and key.endswith("$")]:
             raise InputError(f"Polars would read the key {patterns[0]!r} as a pattern. Rename it.")
         ours = ["overall"] * self.overall + [self.model_column] * self.adds_model_column
-        check_no_clash(self.by, ours)
+        check_no_clash(self.by, ours + ["slice", "value"] * bool(self.slices))
 
     def _check_directions(self) -> None:
         if isinstance(self.higher_is_positive, Mapping):
@@ -124,10 +153,34 @@ class Request:
     def adds_model_column(self) -> bool:
         return self.model_column not in self.by or len(self.scores) > 1
 
+    @cached_property
+    def by(self) -> Grouping:
+        return tuple(key.name for key in self.by_keys)
+
+    @staticmethod
+    def slice_column(key: Key) -> str:
+        """A name that no input column has, since a slice's values may be ranges of that column."""
+        return f"\0{key.name}"
+
+    @cached_property
+    def slice_keys(self) -> dict[str, Key]:
+        return {self.slice_column(key): key for keys in self.slices for key in keys}
+
     @property
-    def groupings(self) -> list[tuple[str, ...]]:
-        """The key columns of each way in which the rows are to be split."""
-        return [self.by, ()] if self.overall and self.by else [self.by]
+    def has_pool(self) -> bool:
+        return self.overall and bool(self.by or self.slices)
+
+    @cached_property
+    def groupings(self) -> list[Grouping]:
+        """Each way in which the rows are to be split: each slicing or else `by`; then the pool."""
+        shown = [(*self.by, *map(self.slice_column, keys)) for keys in self.slices or [()]]
+        return shown + [()] * self.has_pool
+
+    @cached_property
+    def key_inputs(self) -> tuple[str, ...]:
+        """The input columns that keys are made from."""
+        keys = *self.by_keys, *self.slice_keys.values()
+        return tuple(dict.fromkeys(name for key in keys for name in key.columns))
 
     @property
     def numbers(self) -> tuple[str, ...]:
@@ -140,7 +193,7 @@ class Request:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys((*names(self.label, "label"), *self.numbers, *self.by)))
+        return list(dict.fromkeys((*names(self.label, "label"), *self.numbers, *self.key_inputs)))
 
 
 def _classes_named(scores: Sequence[str], classes: Sequence[Any]) -> list[Any]:

@@ -41,6 +41,7 @@ class Metric:
     For the confusion family `define` is the formula. For the others it returns a `Recipe`, and its
     one parameter, if any, is what follows `@` in the name. `closed_form` names the method that its
     influence gives. `biased` marks a maximum or an absolute value, which noise pushes upward.
+    A metric with an `ideal` is best at that value, so that neither higher nor lower is better.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Metric:
     higher_is_better: bool = True
     closed_form: str = "delta"
     biased: bool = False
+    ideal: float | None = None
 
     @property
     def summary(self) -> str:
@@ -145,9 +147,9 @@ def reduce_each(reductions: Sequence[Reduction], ranking: Ranking) -> list[Colum
 def compute(recipes: Sequence[Recipe], ranking: Ranking) -> FloatArray:
     """Each recipe's value in each segment, NaN where undefined."""
     values = np.empty((len(recipes), ranking.segments))
-    start = 0
+    reductions, start = [recipe.reduction.bound_to(ranking) for recipe in recipes], 0
     for batch in ranking.batches():
-        found = reduce_each([recipe.reduction for recipe in recipes], batch)
+        found = reduce_each(reductions, batch)
         for row, recipe, columns in zip(values, recipes, found, strict=True):
             row[start : start + batch.segments] = recipe.finish(columns, batch)
         start += batch.segments

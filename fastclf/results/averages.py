@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from fastclf.backends.levels import Level
 from fastclf.engine.jit import kernel
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.types import FloatArray, IntArray
 from fastclf.errors import check_choice
 from fastclf.inputs import segments
+from fastclf.inputs.request import MARKERS
 from fastclf.measures import Measure, compute
 from fastclf.measures.lines import Lines, Whole
 from fastclf.measures.registry import divide
@@ -46,32 +48,39 @@ def average(state: State, measures: Sequence[Measure], weighted_by: str) -> pl.D
             for m, (total, weight, used, skipped) in zip(measures, sums, strict=True)
         ]
 
-    if request.classes:
-        sections = [
-            Section(number, 0, lines)
-            for number, level in enumerate(state.shown_levels)
-            for lines in means(level.rankings, np.arange(level.segments), level.segments)
-        ]
-        return frames.assemble(state, sections).drop(["class"] * request.adds_model_column)
-    # Keys called "model" and "overall", as `counts` writes them, are not segments to average over.
-    kept = tuple(key for key in request.by if key in ("model", "overall"))
-    groups, keys = np.empty(0, np.int64), pl.DataFrame()
-    if kept:
-        groups, keys = segments.groups(state.keys.select(kept))
+    # Classes are averaged within each segment; otherwise segments are, within any marker keys.
+    by_class = bool(request.classes) or ("class" in request.by and bool(request.counts))
+    if by_class:
+        kept = [name for name in state.key_names if name != "class"]
+    else:
+        kept = [name for name in request.by if name in MARKERS] + ["slice"] * bool(request.slices)
+    levels, sections = [], []
+    for number, (keys, rankings) in enumerate(state.shown_levels if by_class else state.levels):
+        groups = np.empty(0, np.int64)
+        if kept and keys.width:
+            groups, keys = _distinct(keys, kept)
+        levels.append(Level(keys if kept else pl.DataFrame(), rankings))
+        for model, some in enumerate([rankings] if request.classes else ([r] for r in rankings)):
+            found = means(some, groups, max(levels[-1].keys.height, 1))
+            sections += [Section(number, model, lines) for lines in found]
+    pool = levels.pop() if by_class and state.pool else None
     narrowed = replace(
-        state,
-        request=replace(request, by=kept, overall=False),
-        levels=[state.levels[0]._replace(keys=keys)],
-        pool=None,
+        request,
+        by_keys=tuple(key for key in request.by_keys if key.name in kept),
+        slices=request.slices if "value" in kept else (),
+        overall=request.overall and by_class,
     )
-    return frames.assemble(
-        narrowed,
-        (
-            Section(0, model, lines)
-            for model, ranking in enumerate(state.levels[0].rankings)
-            for lines in means([ranking], groups, max(keys.height, 1))
-        ),
-    )
+    frame = frames.assemble(replace(state, request=narrowed, levels=levels, pool=pool), sections)
+    if by_class and narrowed.adds_model_column:
+        return frame.drop(narrowed.model_column)
+    return frame
+
+
+def _distinct(keys: pl.DataFrame, names: list[str]) -> tuple[IntArray, pl.DataFrame]:
+    """Number the distinct values of some keys. All the keys together are distinct already."""
+    if len(names) == keys.width:
+        return np.arange(keys.height), keys
+    return segments.groups(keys[names])
 
 
 @kernel

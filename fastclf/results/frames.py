@@ -12,10 +12,13 @@ from fastclf.engine.keys import Scale
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.types import Array
 from fastclf.errors import InputError
+from fastclf.inputs import segments
 from fastclf.inputs.request import check_no_clash
 from fastclf.inputs.scores import score_series
 from fastclf.measures.lines import Cell, Labels, Lines, Scores, Whole
 from fastclf.results.state import State
+
+_NONE = np.empty(0, np.int64)
 
 
 class Section(NamedTuple):
@@ -42,8 +45,17 @@ def assemble(state: State, sections: Iterable[Section]) -> pl.DataFrame:
     by_level: dict[int, list[Section]] = {}
     for section in sections:
         by_level.setdefault(section.level, []).append(section)
-        check_no_clash(state.key_names, section.lines.columns)
-    return _concat([_level(state, level, by_level[level]) for level in sorted(by_level)])
+        check_no_clash(state.request.by, section.lines.columns)
+    found = {level: _level(state, level, by_level[level]) for level in sorted(by_level)}
+    frame = _concat([frame for frame, _ in found.values()])
+    if len(state.levels) == 1 or not state.request.by:
+        return frame
+    # Slicings lie within `by`, so rows are put in order of its keys.
+    places = segments.groups(state.keys[list(state.request.by)], state.request.untyped)[0]
+    starts = np.cumsum([0, *(level.keys.height for level in state.levels)])
+    places = np.append(places, len(places))  # for the pool
+    numbers = [starts[level] + own for level, (_, own) in found.items()]
+    return frame[places[np.concatenate(numbers)].argsort(kind="stable")]
 
 
 def width(state: State, columns: int) -> int:
@@ -56,22 +68,22 @@ def check_fits(state: State, rows_a_segment: int, columns: int, remedy: str) -> 
     memory.check_fits(state.cells * rows_a_segment, width(state, columns), None, remedy)
 
 
-def _level(state: State, level: int, sections: list[Section]) -> pl.DataFrame:
+def _level(state: State, level: int, sections: list[Section]) -> tuple[pl.DataFrame, Array]:
+    """The rows of one level in order, and the segment of each."""
     frame = _concat([_body(state, section) for section in sections])
     if not state.key_names:
-        return frame
+        return frame, _NONE
     if level == len(state.levels):
-        return state.levels[0].keys.clear(frame.height).hstack(frame)
+        return state.levels[0].keys.clear(frame.height).hstack(frame), np.zeros(frame.height, int)
     keys = state.levels[level].keys
-    if len(sections) == 1:
-        segments = sections[0].lines.segments
-    else:
-        every = np.arange(keys.height, dtype=np.uint32)
-        found = [every if s.lines.segments is None else s.lines.segments for s in sections]
+    every = np.arange(keys.height, dtype=np.uint32)
+    found = [every if s.lines.segments is None else s.lines.segments for s in sections]
+    numbers = found[0]
+    if len(found) > 1:
         numbers = np.concatenate(found, dtype=np.uint32, casting="unsafe")
-        order, segments = _by_segment(numbers, keys.height)
+        order, numbers = _by_segment(numbers, keys.height)
         frame = frame[order]
-    return (keys if segments is None else keys[segments]).hstack(frame)
+    return (keys if numbers is every else keys[numbers]).hstack(frame), numbers
 
 
 def _body(state: State, section: Section) -> pl.DataFrame:
@@ -88,19 +100,21 @@ def _body(state: State, section: Section) -> pl.DataFrame:
     for name, value in (leading | texts).items():
         series.append(pl.Series(name, [value]).new_from_index(0, height))
     by_name = {column.name: column for column in series}
+    if request.slices and "value" in by_name:  # that name is taken by a key
+        by_name["value"] = by_name["value"].alias("metric_value")
     return pl.DataFrame([by_name[name] for name in (*leading, *cells)])
 
 
 @kernel
-def _by_segment(segments: Array, count: int) -> tuple[Array, Array]:
+def _by_segment(numbers: Array, count: int) -> tuple[Array, Array]:
     """A stable counting sort: the order of the rows, and their segments in that order."""
     starts = np.zeros(count + 1, np.uint32)
-    for segment in segments:
+    for segment in numbers:
         starts[segment + 1] += 1
     for segment in range(count):
         starts[segment + 1] += starts[segment]
-    order, ordered = np.empty_like(segments), np.empty_like(segments)
-    for row, segment in enumerate(segments):
+    order, ordered = np.empty_like(numbers), np.empty_like(numbers)
+    for row, segment in enumerate(numbers):
         order[starts[segment]], ordered[starts[segment]] = row, segment
         starts[segment] += 1
     return order, ordered

@@ -15,6 +15,7 @@ from fastclf.engine.ranking import Ranking
 from fastclf.engine.types import FloatArray, IntArray
 from fastclf.errors import InputError, listing
 from fastclf.inference.joins import Joins
+from fastclf.inputs import key_values, segments, slicing
 from fastclf.inputs.intake import Findings
 from fastclf.inputs.request import Request
 from fastclf.inputs.sources import Source
@@ -46,11 +47,16 @@ class State:
         """Read, check and sort the source's rows."""
         request = source.prepare(request)
         findings, levels, abilities, joins = driver.sort(source, request, placement)
-        pool = levels[1] if len(levels) > 1 else None
-        for ranking, pooled in zip(levels[0].rankings, pool.rankings if pool else (), strict=False):
-            ranking.parent = pooled
+        pool = levels[-1] if request.has_pool else None
+        shown = levels[: len(request.slices) or 1]
+        for level in shown if pool else ():
+            for ranking, pooled in zip(level.rankings, levels[-1].rankings, strict=True):
+                ranking.parent = pooled
+        if request.slices:
+            pairs = zip(shown, request.slices, strict=True)
+            shown = [Level(slicing.named(keys, request, s), r) for (keys, r), s in pairs]
         rest = source.name, source.files, joins, placement.memory_limit
-        return cls(request, findings, levels[:1], pool, abilities, *rest)
+        return cls(request, findings, shown, pool, abilities, *rest)
 
     @property
     def models(self) -> Sequence[Any]:
@@ -63,6 +69,21 @@ class State:
     @property
     def keys(self) -> pl.DataFrame:
         return pl.concat([level.keys for level in self.levels])
+
+    @property
+    def emptied(self) -> pl.DataFrame:
+        """The keys of segments that have no row left, since all were dropped or of no weight."""
+        request, keys = self.request, self.keys
+        if not (self.findings.unused_keys and keys.width):
+            return keys.clear()
+        unused, found = pl.concat(self.findings.unused_keys, how="vertical_relaxed"), []
+        for grouping, columns in zip(request.groupings, request.slices or [()], strict=False):
+            some = segments.groups(unused[list(grouping)], request.untyped)[1]
+            some = key_values.as_typed(some) if request.untyped else some
+            found.append(slicing.named(some, request, columns) if columns else some)
+        both = pl.concat([keys, *found], how="vertical_relaxed")
+        is_new = both.select(pl.struct(pl.all()).is_first_distinct()).to_series()
+        return both[keys.height :].filter(is_new[keys.height :])
 
     @property
     def shown_levels(self) -> Sequence[Level]:
@@ -126,18 +147,41 @@ class State:
         """Without the pooled rows."""
         return replace(self, request=replace(self.request, overall=False), pool=None)
 
-    def pooled(self) -> "State":
-        """As if there were no keys."""
-        level, key = self.pool or self.levels[0], self.request.model_column
-        if key in level.keys.columns and level.keys[key].n_unique() > 1:
+    def check_poolable(self) -> None:
+        key, keys = self.request.model_column, self.levels[0].keys
+        if key in self.request.by and not self.request.overall and keys[key].n_unique() > 1:
             raise InputError(
                 f"Pooling the segments would mix the rows of different values of {key!r}. "
                 "Give each its own score column, or pass overall=True if they are mere segments."
             )
-        if level.keys.width:
-            level = Level(pl.DataFrame(), [ranking.pool() for ranking in level.rankings])
-        request = replace(self.request, by=(), overall=False)
+
+    def pooled(self, keep: Sequence[str] = ()) -> "State":
+        """With all segments as one, or with only the `by` keys in `keep` telling them apart."""
+        request, level = self.request, self.levels[0]
+        if request.model_column not in keep:
+            self.check_poolable()
+        kept = tuple(key for key in request.by_keys if key.name in keep)
+        if not kept:
+            level = self.pool or Level(pl.DataFrame(), [r.pool() for r in level.rankings])
+        elif len(kept) < level.keys.width:
+            groups, keys = segments.groups(level.keys[[key.name for key in kept]], request.untyped)
+            level = Level(keys, [ranking.merged(groups) for ranking in level.rankings])
+        request = replace(request, by_keys=kept, slices=(), overall=False)
         return replace(self, request=request, levels=[level], pool=None)
+
+    def of_models(self, models: Sequence[int]) -> "State":
+        """Some of the models or classes, by number."""
+
+        def some(items: Sequence[Any]) -> tuple[Any, ...]:
+            return tuple(items[model] for model in models) if items else ()
+
+        request = self.request
+        scores, classes = some(request.scores), some(request.classes)
+        directions = dict(zip(scores, some(request.directions), strict=True))
+        request = replace(request, scores=scores, classes=classes, higher_is_positive=directions)
+        levels = [Level(keys, some(rankings)) for keys, rankings in self.shown_levels]
+        pool = levels.pop() if self.pool else None
+        return replace(self, request=request, levels=levels, pool=pool)
 
     def only(self, segments: IntArray) -> "State":
         """Some of the segments, by rising number, and any pooled rows."""

@@ -1,0 +1,153 @@
+"""Key columns: those of `by` and of `slices`, named or given as Polars expressions."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from fastclf.errors import InputError, InputTypeError
+from fastclf.inputs import key_values
+from fastclf.inputs.columns import as_series
+from fastclf.inputs.ranges import as_text, find_ranges
+from fastclf.inputs.request import Cut, Key, Request
+
+MISSING = "(missing)"
+MAX_SLICINGS = 100_000
+
+
+def parse_keys(value: Any, option: str) -> tuple[Key, ...]:
+    """One column name or expression, or several."""
+    if value is None:
+        return ()
+    several = isinstance(value, Iterable) and not isinstance(value, str | pl.Expr)
+    keys = tuple(_key(item, option) for item in (value if several else [value]))
+    names = [key.name for key in keys]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"{option} names {repeated[0]!r} twice. Name each once.")
+    return keys
+
+
+def parse_slices(value: Any) -> tuple[tuple[Key, ...], ...]:
+    """Each slicing's keys. An item is a name, an expression, or a tuple of them to cross."""
+    if value is None:
+        return ()
+    several = isinstance(value, Iterable) and not isinstance(value, str | pl.Expr)
+    slicings = tuple(parse_keys(item, "slices") for item in (value if several else [value]))
+    if len(slicings) > MAX_SLICINGS:
+        raise InputError(f"At most {MAX_SLICINGS:,} slicings are allowed, not {len(slicings):,}.")
+    seen: set[frozenset[str]] = set()
+    meanings: dict[str, str] = {}
+    for keys in slicings:
+        if not keys:
+            raise InputError("A slicing in slices names no column.")
+        for key in keys:
+            if meanings.setdefault(key.name, str(key.expression)) != str(key.expression):
+                raise InputError(
+                    f"Two slices are called {key.name!r}. Tell them apart by .alias()."
+                )
+        if (names := frozenset(key.name for key in keys)) in seen:
+            raise InputError(f"slices lists {' & '.join(sorted(names))!r} twice. List each once.")
+        seen.add(names)
+    return slicings
+
+
+def _key(item: Any, option: str) -> Key:
+    if isinstance(item, str):
+        return Key(item, (item,))
+    if not isinstance(item, pl.Expr):
+        raise InputTypeError(
+            f"{option} takes column names or Polars expressions, not {type(item).__name__}. "
+            "For arrays, use evaluate_arrays."
+        )
+    if item.meta.has_multiple_outputs() or not item.meta.root_names():
+        raise InputError(f"In {option}, {item} must make one column out of named columns.")
+    return Key(item.meta.output_name(), tuple(dict.fromkeys(item.meta.root_names())), item)
+
+
+def key_columns(data: Any, request: Request) -> dict[str, pl.Series]:
+    """Every key column of one batch, under the name that the request's groupings use."""
+    columns = {key.name: _column(data, key, request.untyped) for key in request.by_keys}
+    for name, key in request.slice_keys.items():
+        values = _column(data, key, request.untyped)
+        if request.cuts is None:  # then this batch is all the rows
+            values = _sliceable(values, request.untyped)
+            cut = _find_cut(lambda: [values], request.slice_bins, whole=True)  # noqa: B023
+        else:
+            cut = request.cuts[name]
+            values = _sliceable(values, request.untyped and cut.dtype != pl.String)
+        values = values.cast(cut.dtype)
+        columns[name] = (values if cut.ranges is None else cut.ranges.of(values)).alias(name)
+    return columns
+
+
+def with_cuts(request: Request, batches: Callable[[Sequence[str]], Iterable[Any]]) -> Request:
+    """Settle how slices are cut, from all the rows, so that every batch is cut alike."""
+
+    def find(key: Key) -> Cut:
+        def values() -> Iterable[pl.Series]:
+            columns = (_column(data, key, request.untyped) for data in batches(key.columns))
+            return (_sliceable(column, request.untyped) for column in columns)
+
+        return _find_cut(values, request.slice_bins, whole=False)
+
+    return replace(request, cuts={name: find(key) for name, key in request.slice_keys.items()})
+
+
+def looks_past_its_row(data: Any, request: Request) -> str | None:
+    """The name of an expression that gives other values for fewer rows, as a rank would."""
+    for key in (*request.by_keys, *request.slice_keys.values()):
+        if key.expression is not None:
+            rows = _roots(data, key, request.untyped, 64)
+            apart = [_apply(key, part).to_list() for part in (rows[:1], rows[1:9], rows[9:])]
+            if str(_apply(key, rows).to_list()) != str([v for part in apart for v in part]):
+                return key.name
+    return None
+
+
+def named(keys: pl.DataFrame, request: Request, slicing: Sequence[Key]) -> pl.DataFrame:
+    """A slicing's keys as results show them: those of `by`, then `slice` and `value`."""
+    texts = [as_text(keys[request.slice_column(key)]).fill_null(MISSING) for key in slicing]
+    value = texts[0]
+    for text in texts[1:]:
+        value = value + " & " + text
+    title = pl.Series("slice", [" & ".join(key.name for key in slicing)])
+    columns = [keys[name] for name in request.by]
+    return pl.DataFrame([*columns, title.new_from_index(0, keys.height), value.alias("value")])
+
+
+def _column(data: Any, key: Key, untyped: bool) -> pl.Series:
+    if key.expression is None:
+        return as_series(data[key.name], key.name)
+    return _apply(key, _roots(data, key, untyped))
+
+
+def _roots(data: Any, key: Key, untyped: bool, rows: int | None = None) -> pl.DataFrame:
+    columns = (as_series(data[name][:rows], name) for name in key.columns)
+    return pl.DataFrame([key_values.parsed(column) if untyped else column for column in columns])
+
+
+def _apply(key: Key, rows: pl.DataFrame) -> pl.Series:
+    try:
+        return rows.with_columns(key.expression)[key.name]
+    except pl.exceptions.PolarsError as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"Cannot work out the key {key.name!r}: {reason}") from error
+
+
+def _sliceable(values: pl.Series, untyped: bool) -> pl.Series:
+    if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Binary):
+        raise InputTypeError(
+            f"{values.name!r} holds {values.dtype}, which cannot be sliced. "
+            "Slice by an expression that gives text, a number or a time."
+        )
+    values = key_values.parsed(values) if untyped else values
+    return values.fill_nan(None) if values.dtype.is_float() and values.is_nan().any() else values
+
+
+def _find_cut(batches: Callable[[], Iterable[pl.Series]], count: int, whole: bool) -> Cut:
+    heads = [values.clear().to_frame() for values in batches() if values.count()]
+    dtype = pl.concat(heads, how="vertical_relaxed").dtypes[0] if heads else pl.String()
+    if not (dtype.is_numeric() or dtype.is_temporal()):
+        return Cut(dtype, None)
+    return Cut(dtype, find_ranges(lambda: (v.cast(dtype) for v in batches()), dtype, count, whole))
