@@ -1,67 +1,144 @@
 """Compiled kernels on disk, one file each, named by all that went into the machine code.
 
-Numba's own cache goes stale when a callee in another file changes, and two processes that compile
-at once can swap its files.
+    sort_rows - digest of the code, Python and Numba - digest of the arguments and CPU .kernel
+
+So a file never goes stale, survives a reinstall or a copy, and can be written by many processes
+at once. Whatever goes wrong here costs a compile, never a result.
 """
 
 import contextlib
 import functools
 import hashlib
+import importlib.machinery
+import importlib.util
 import os
-import sys
-import uuid
-from collections.abc import Callable, Iterator
+import pickle
+import time
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import numba
-from numba.core import caching, compiler, serialize
+import numpy as np
+
+from fastclf.engine import cpu, linker
+
+SHIPPED = Path(__file__).parent / "kernels"  # filled in release wheels
+_KEPT_SECONDS = 30 * 24 * 3600  # for another version's files, which may share the folder
+_SETTINGS = "BOUNDSCHECK", "DEBUGINFO", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE"
 
 
-def _describe(code: CodeType, names: dict[str, Any]) -> Iterator[object]:
-    yield code.co_code, code.co_names, code.co_varnames
-    for constant in code.co_consts:
-        yield from _describe(constant, names) if isinstance(constant, CodeType) else [constant]
-    for name in code.co_names:
-        value = getattr(names.get(name), "py_func", names.get(name))
-        if isinstance(value, FunctionType):
-            yield _fingerprint(value)
-        elif isinstance(value, type):
-            yield getattr(value, "_fields", None)
-        elif not (isinstance(value, ModuleType) or callable(value)):
-            yield value
+def folders() -> list[Path]:
+    """Where the cache may be. New kernels go to the first that can be written."""
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return [Path(chosen)]
+    personal = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return [Path(__file__).parent / "__pycache__", Path(personal, "fastclf")]
+
+
+def load(function: Callable[..., Any], kinds: Hashable) -> Callable[..., Any] | None:
+    with contextlib.suppress(Exception):  # Numba's internals have changed
+        stem = _stem(function)
+        for target in cpu.targets():
+            for folder in [*folders(), SHIPPED]:
+                if code := _read(folder / _name(stem, kinds, target)):
+                    return linker.link(code, function.__name__)
+    return None
+
+
+def store(function: Callable[..., Any], kinds: Hashable, code: linker.MachineCode) -> None:
+    with contextlib.suppress(Exception):  # as above
+        stem, content = _stem(function), pickle.dumps(code)
+        for folder in folders():
+            with contextlib.suppress(OSError):
+                _write(folder / _name(stem, kinds, cpu.targets()[0]), content)
+                break
+        for path in folder.glob(f"{function.__name__}-*.kernel"):
+            if (
+                not path.name.startswith(stem)
+                and time.time() - path.stat().st_mtime > _KEPT_SECONDS
+            ):
+                path.unlink()
+
+
+def _read(path: Path) -> linker.MachineCode | None:
+    """The checksum matters: damaged machine code would run, and crash or miscount."""
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        checksum, content = stored[:32], stored[32:]
+        if checksum == _checksum(path, content):
+            return pickle.loads(content)
+    return None
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_stem(f"{path.stem}-{os.urandom(8).hex()}")
+    try:
+        draft.write_bytes(_checksum(path, content) + content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + content).digest()
+
+
+def _name(stem: str, kinds: Hashable, target: cpu.Target) -> str:
+    return f"{stem}-{_digest(kinds, target)}.kernel"
+
+
+def _stem(function: Callable[..., Any]) -> str:
+    return f"{function.__name__}-{_digest(_toolchain(), *_describe(function, set()))}"
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 @functools.cache
-def _fingerprint(function: Callable[..., Any]) -> str:
-    """Of a function's code, and of the functions and constants that it uses."""
-    parts = [function.__module__, *_describe(function.__code__, function.__globals__)]
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+def _toolchain() -> str:
+    compiler: Any = importlib.util.find_spec("fastclf.engine.compiler")
+    return _digest(
+        importlib.machinery.EXTENSION_SUFFIXES[0],  # Python's version, ABI and platform
+        linker.numba_module("_version").get_versions()["version"],
+        [os.environ.get(f"NUMBA_{setting}") for setting in _SETTINGS],
+        compiler.loader.get_source(compiler.name),
+    )
 
 
-class KernelCache(caching.NullCache):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+def _describe(value: Any, seen: set[FunctionType]) -> Iterator[object]:
+    """All that Numba reads of a value: of a function, its code and whatever that names."""
+    if isinstance(value, FunctionType):
+        function = getattr(value, "__wrapped__", value)
+        yield function.__module__, function.__qualname__
+        if function not in seen and not function.__module__.startswith("numpy"):
+            seen.add(function)
+            cells = [cell.cell_contents for cell in function.__closure__ or ()]
+            named = _named(function.__code__, function.__globals__)
+            yield from _describe((function.__code__, function.__defaults__, *cells, *named), seen)
+    elif isinstance(value, CodeType):
+        yield value.co_code, value.co_names, value.co_argcount
+        yield from _describe(value.co_consts, seen)
+    elif isinstance(value, tuple):
+        yield len(value), getattr(value, "_fields", None)
+        for item in value:
+            yield from _describe(item, seen)
+    elif isinstance(value, np.ndarray | np.generic):
+        yield value.dtype, value.shape, value.tobytes()
+    elif isinstance(value, ModuleType) or callable(value):
+        yield getattr(value, "__name__", None), getattr(value, "_fields", None)
+    else:
+        yield value
 
-    def _path(self, signature: Any, context: Any) -> Path:
-        made_by = sys.version, numba.__version__, context.codegen().magic_tuple()
-        key = repr((_fingerprint(self._function), signature, made_by))
-        folder = os.environ.get("NUMBA_CACHE_DIR") or Path(__file__).parent / "__pycache__"
-        digest = hashlib.sha256(key.encode()).hexdigest()[:24]
-        return Path(folder, f"{self._function.__name__}-{digest}.nbc")
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
-        with contextlib.suppress(Exception):  # absent or damaged: compile again
-            stored = serialize.pickle.loads(self._path(signature, context).read_bytes())
-            return compiler.CompileResult._rebuild(context, *stored)
-        return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        path = self._path(signature, compiled.target_context)
-        with contextlib.suppress(OSError):  # a full disk costs a later compile, not this result
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-            draft.write_bytes(serialize.dumps(compiled._reduce()))
-            draft.replace(path)
+def _named(code: CodeType, names: dict[str, Any]) -> Iterator[Any]:
+    """The globals that `code` may read, and the attributes that it may read of our modules."""
+    for value in (names[name] for name in code.co_names if name in names):
+        yield value
+        if isinstance(value, ModuleType) and value.__name__.startswith("fastclf."):
+            yield from (vars(value).get(name) for name in code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _named(constant, names)

@@ -1,49 +1,97 @@
-"""How every kernel is compiled."""
+"""How a function becomes a kernel.
 
-from collections.abc import Callable
+Importing Numba takes longer than evaluating ten million rows, so these decorators only take note
+of a function. Its first call loads it from the cache, and only a miss imports the compiler.
+"""
+
+import functools
+import threading
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic, register_jitable
-
-from fastclf.engine.cache import KernelCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 int64 = cast(Callable[[Any], int], np.int64)
 """A cast for kernels, where `int` would keep a narrow or unsigned type."""
 
+UNDECLARED: list[Callable[..., Any]] = []
+"""The kernels and helpers that Numba has yet to be told of."""
+
+_loading = threading.Lock()
+
 
 def kernel(function: F) -> F:
     """Compile a serial loop that releases the GIL and divides as NumPy does.
 
-    Threads come from `threads.run`, because Numba's `parallel=True` survives neither a fork nor
-    two calling threads. `fastmath` is off because infinite scores and NaN results are ordinary.
+    It takes arrays, scalars and tuples of them, by position. Threads come from `threads.run`,
+    because Numba's `parallel=True` survives neither a fork nor two calling threads. `fastmath` is
+    off because infinite scores and NaN results are ordinary.
     """
-    compiled: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-    compiled._cache = KernelCache(function)
-    return cast(F, compiled)
+    versions: dict[Hashable, Callable[..., Any]] = {}
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        kinds = _kinds(arguments)
+        version = versions.get(kinds)
+        if version is None:
+            with _loading:
+                version = versions.get(kinds) or _load_or_compile(function, arguments)
+                versions[kinds] = version
+        return version(*arguments)
+
+    UNDECLARED.append(call)
+    return cast(F, call)
 
 
 def helper(function: F) -> F:
     """Compile a function into the kernels that call it. Python can call it too, uncompiled."""
-    options = {"error_model": "numpy", "forceinline": True, "no_cfunc_wrapper": True}
-    return cast(F, register_jitable(_nrt=False, **options)(function))
+    UNDECLARED.append(function)
+    return function
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start fetching `array[index]` into cache. An index out of bounds is harmless."""
+def prefetch(array: Any, index: Any) -> None:
+    """In a kernel, start fetching `array[index]` into cache. An index out of bounds is harmless."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        flags = [cgutils.int32_t(flag) for flag in (1, 3, 1)]  # to write, keep close, data
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *(flag.type for flag in flags)])
-        llvm = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(llvm, [address, *flags])
 
-    return types.void(array, types.intp), build
+def view(array: Any, dtype: Any) -> Any:
+    """`array.view(dtype)` of a contiguous vector. Numba's own takes most of a second to compile."""
+    return array.view(dtype)
+
+
+def words_at(address: int) -> Any:
+    """The memory from `address` on, as 64-bit words that need no alignment and have no bounds."""
+    raise NotImplementedError("Only kernels can read an address.")
+
+
+def _kinds(values: tuple[Any, ...]) -> tuple[Hashable, ...]:
+    """All that the machine code assumes about these arguments. Every call pays for this."""
+    kinds: list[Hashable] = []
+    for value in values:
+        if isinstance(value, np.ndarray):
+            kinds += value.dtype, value.ndim, value.flags.num & _LAYOUT
+        elif isinstance(value, tuple):
+            kinds += type(value), _kinds(value)
+        else:
+            kinds += (type(value),)
+    return tuple(kinds)
+
+
+_LAYOUT = 0x0001 | 0x0002 | 0x0400  # NumPy's flags: C order, Fortran order, writeable
+
+
+def _load_or_compile(
+    function: Callable[..., Any], arguments: tuple[Any, ...]
+) -> Callable[..., Any]:
+    from fastclf.engine import cache
+
+    kinds = _kinds(arguments)
+    if loaded := cache.load(function, kinds):
+        return loaded
+    from fastclf.engine import compiler
+
+    compiled, code = compiler.compile_for(function, arguments)
+    if code:
+        cache.store(function, kinds, code)
+    return compiled
