@@ -54,10 +54,8 @@ def store(function: Callable[..., Any], kinds: Hashable, code: linker.MachineCod
                 _write(folder / _name(stem, kinds, cpu.targets()[0]), content)
                 break
         for path in folder.glob(f"{function.__name__}-*.kernel"):
-            if (
-                not path.name.startswith(stem)
-                and time.time() - path.stat().st_mtime > _KEPT_SECONDS
-            ):
+            age = time.time() - path.stat().st_mtime
+            if age > _KEPT_SECONDS and not path.name.startswith(stem):
                 path.unlink()
 
 
