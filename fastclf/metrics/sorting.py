@@ -18,7 +18,8 @@ from fastclf.metrics.conventions import as_weights
 T = TypeVar("T")
 
 _ONE_SEGMENT = Codes()
-_COLUMNS_AT_ONCE = 16  # of a wide matrix: enough to use each cache line that is fetched
+_FEWEST_COLUMNS = 16  # in one sort: enough to use each cache line that is fetched
+_FEWEST_CELLS = 250_000  # and to outweigh the sort's fixed cost
 
 
 def sort(labels: Array, scores: Array, sample_weight: Any) -> MemoryRanking:
@@ -44,17 +45,19 @@ def sort_each_row(labels: Array, scores: Array) -> MemoryRanking:
 def ask_each_column(
     question: Callable[[MemoryRanking], T], labels: Array, scores: Array, sample_weight: Any
 ) -> list[T]:
-    """Sort each column of a matrix, and keep only the answer, so that the work stays in cache."""
+    """Sort a few columns at a time, each as a segment, which keeps memory small."""
     labels, scores, weights = _weighed(labels, scores, sample_weight)
+    rows, columns = scores.shape
+    width = max(_FEWEST_COLUMNS, _FEWEST_CELLS // rows)
 
-    def of_some(start: int) -> list[T]:
-        at = slice(start, start + _COLUMNS_AT_ONCE)
-        columns = zip(labels[:, at].T, np.ascontiguousarray(scores[:, at]).T, strict=True)
-        return [question(_rank(y.copy(), s.copy(), weights)) for y, s in columns]
+    def of_some(start: int) -> T:
+        at, count = slice(start, start + width), min(width, columns - start)
+        codes = Codes(np.tile(np.arange(count, dtype=np.uint32), rows), 0, count - 1)
+        cells = labels[:, at].ravel(), scores[:, at].ravel()
+        return question(_rank(*cells, weights.repeat(count), codes))
 
-    shared = scores.size if is_one_block(len(scores)) else 0  # a long column uses every thread
-    found = threads.run(of_some, range(0, scores.shape[1], _COLUMNS_AT_ONCE), shared)
-    return [answer for some in found for answer in some]
+    shared = scores.size if is_one_block(rows) else 0  # long columns use every thread as it is
+    return threads.run(of_some, range(0, columns, width), shared)
 
 
 def _weighed(labels: Array, scores: Array, sample_weight: Any) -> tuple[Array, Array, Array]:

@@ -215,9 +215,10 @@ def test_large_inputs_and_many_classes():
     agree("confusion_matrix", y, predicted, sample_weight=s)
     agree("precision_recall_fscore_support", y, predicted)
     agree("matthews_corrcoef", y % 5, (y + (s > 0.6)) % 5)
-    wide = random.dirichlet(np.ones(40), 4000)
-    agree("roc_auc_score", y[:4000] % 40, wide, multi_class="ovr", average=None)
-    agree("top_k_accuracy_score", y[:4000] % 40, wide.round(2), k=5)
+    wide = random.dirichlet(np.ones(40), 9000)
+    agree("roc_auc_score", y[:9000] % 40, wide, multi_class="ovr", sample_weight=s[:9000])
+    agree("average_precision_score", y[:9000] % 40, wide, average=None)
+    agree("top_k_accuracy_score", y[:9000] % 40, wide.round(2), k=5)
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u8", "f2", ">i4"])
