@@ -72,7 +72,7 @@ def _outcomes(target: Target, scores: Array, labels: Any, epsilon: float) -> Arr
         return target.codes if scores.ndim == 2 else np.ascontiguousarray(target.codes[:, 1])
     if scores.ndim == 1:
         return target.rows_of(classes[1])
-    return np.column_stack([target.rows_of(label) for label in classes])
+    return target.one_hot(classes)
 
 
 def brier_score_loss(

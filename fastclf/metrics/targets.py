@@ -49,9 +49,10 @@ class Target(NamedTuple):
         return self.lookup(labels).astype(np.uint32).take(self.codes)
 
     def one_hot(self, labels: list[Any]) -> Array:
-        """A 0/1 column for each of `labels`."""
-        columns = np.arange(len(labels), dtype=np.uint32)[:, None] == self.indices(labels)
-        return columns.view(np.uint8).T
+        """A 0/1 column for each of `labels`, which include all the classes."""
+        matrix = np.zeros((len(self.codes), len(labels)), np.uint8)
+        matrix[np.arange(len(matrix)), self.indices(labels)] = 1
+        return matrix
 
     def positive(self, pos_label: Any) -> Any:
         if pos_label is None and not ({*self.classes} <= {0, 1} or {*self.classes} <= {-1, 1}):
