@@ -49,10 +49,9 @@ class Target(NamedTuple):
         return self.lookup(labels).astype(np.uint32).take(self.codes)
 
     def one_hot(self, labels: list[Any]) -> Array:
-        """A 0/1 column for each of `labels`, which include all the classes."""
-        matrix = np.zeros((len(self.codes), len(labels)), np.uint8)
-        matrix[np.arange(len(matrix)), self.indices(labels)] = 1
-        return matrix
+        """A 0/1 column for each of `labels`."""
+        row_of_code = self.lookup(labels)[:, None] == np.arange(len(labels))
+        return row_of_code.view(np.uint8).take(self.codes, axis=0)
 
     def positive(self, pos_label: Any) -> Any:
         if pos_label is None and not ({*self.classes} <= {0, 1} or {*self.classes} <= {-1, 1}):
