@@ -1,6 +1,7 @@
-"""Number the distinct values of a 64-bit column."""
+"""Number the distinct values of a column: a hash table on each thread, and then one for all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,43 +9,163 @@ from fastclf.engine import threads
 from fastclf.engine.jit import helper, int64, kernel, prefetch
 from fastclf.engine.types import Array, IntArray, frozen
 
-_AHEAD = 16  # rows between asking for a slot and reading it
+BATCH = 1 << 16  # rows that stay in cache from one step to the next
+AHEAD = 16  # rows between asking for memory and reading it
+_CACHED_BITS = 16  # a table of more slots than this is worth prefetching
+
+
+class Numbering:
+    """Numbers 64-bit values from 0 in order of first appearance, one batch after another.
+
+    The table is NumPy's memory, which gets huge pages, and Numba's does not.
+    """
+
+    def __init__(self) -> None:
+        self.count, self._bits = 0, 10
+        self._slots = np.zeros(2 << self._bits, np.int64)
+        self._distinct: Array = np.empty(0, np.int64)
+
+    @property
+    def distinct(self) -> Array:
+        return self._distinct[: self.count]
+
+    def add(self, batch: Array, codes: Array) -> IntArray:
+        """Write each value's number in `codes`. Returns where in the batch the new ones are."""
+        identities, firsts = frozen(self._identify(batch)), np.empty(len(batch), np.int64)
+        known, done = self.count, 0
+        while True:
+            done, self.count = _number(
+                identities, codes, self._slots, self._bits, firsts, done, known, self.count
+            )
+            if done == len(batch):
+                break
+            self._grow()
+        firsts = firsts[: self.count - known]
+        new = batch.take(firsts, axis=0)
+        if not known:
+            self._distinct = new
+        elif self.count > len(self._distinct):
+            self._distinct = np.resize(self._distinct, (2 * self.count, *new.shape[1:]))
+        self._distinct[known : self.count] = new
+        return firsts
+
+    def _identify(self, batch: Array) -> IntArray:
+        return batch
+
+    def _grow(self) -> None:
+        self._bits += 2 if self._bits < 20 else 1
+        old, self._slots = self._slots, np.zeros(2 << self._bits, np.int64)
+        _move(old, self._slots, self._bits)
+
+
+class Distinct(NamedTuple):
+    """A column's distinct values in order of first appearance, and the rows where they appear."""
+
+    values: Array
+    rows: IntArray
+    numbers: Array  # of every row, by its own stripe's count
+    stripes: list[tuple[slice, Array]]  # each stripe's rows, and which values its numbers mean
+
+    def codes(self, ranks: Array | None = None) -> Array:
+        """Each row's entry of `ranks`, or its value's place. This uses `numbers` up."""
+
+        def renumber(stripe: tuple[slice, Array]) -> None:
+            at, places = stripe
+            _renumber(self.numbers[at], places if ranks is None else ranks.take(places))
+
+        threads.run(renumber, self.stripes, len(self.numbers))
+        return self.numbers
+
+
+def find_distinct(
+    size: int, batches: Callable[[slice], Iterable[Array]], kind: type[Numbering] = Numbering
+) -> Distinct:
+    """Of a column of `size` rows, any slice of which `batches` can read."""
+    numbers, stripes = np.empty(size, np.uint32), threads.stripes(size)
+
+    def number(at: slice) -> tuple[Numbering, IntArray]:
+        numbering, rows, start = kind(), [], at.start
+        for batch in batches(at):
+            rows.append(start + numbering.add(batch, numbers[start : start + len(batch)]))
+            start += len(batch)
+        return numbering, np.concatenate(rows)
+
+    (whole, firsts), *others = threads.run(number, stripes, size)
+    rows, places = [firsts], [np.arange(len(firsts), dtype=np.uint32)]
+    for numbering, firsts in others:
+        places.append(np.empty(len(firsts), np.uint32))
+        rows.append(firsts[whole.add(numbering.distinct, places[-1])])
+    meanings = list(zip(stripes, places, strict=True))
+    return Distinct(whole.distinct, np.concatenate(rows), numbers, meanings)
+
+
+def distinct_integers(values: Array) -> Distinct:
+    """They come back as int64, so those of a uint64 column may have wrapped around."""
+
+    def batches(at: slice) -> Iterable[IntArray]:
+        for start in range(at.start, at.stop, BATCH):
+            yield values[start : min(start + BATCH, at.stop)].astype(np.int64, copy=False)
+
+    return find_distinct(len(values), batches)
+
+
+def ranks_of(order: Array) -> Array:
+    """Each item's place in `order`, which is an argsort."""
+    ranks = np.empty(len(order), np.uint32)
+    ranks[order] = np.arange(len(order), dtype=np.uint32)
+    return ranks
+
+
+def factorize(values: IntArray, order: Callable[[IntArray], Array]) -> tuple[Array, IntArray]:
+    """Each row's code, and one row that has each code. `order` sorts such rows, as an argsort."""
+    found = distinct_integers(values)
+    ordered = order(found.rows)
+    return found.codes(ranks_of(ordered)), found.rows[ordered]
 
 
 @helper
-def _slot(value: int, bits: int) -> np.uint64:
+def mix(value: int) -> np.uint64:
+    """A one-to-one scramble, after which every bit of `value` bears on the high bits."""
     mixed = np.uint64(value) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
-    return mixed >> np.uint64(64 - bits) << np.uint64(1)
+    return (mixed ^ mixed >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
+
+
+@helper
+def _home(value: int, bits: int) -> np.uint64:
+    return mix(value) >> np.uint64(64 - bits) << np.uint64(1)
 
 
 @helper
 def _find(slots: IntArray, bits: int, value: int) -> np.uint64:
     """Linear probing over pairs of [ value | its number + 1, or 0 if the slot is free ]."""
-    at = _slot(value, bits)
-    while slots[at + np.uint64(1)] and slots[at] != value:
+    at = _home(value, bits)
+    while slots[at] != value and slots[at + np.uint64(1)]:
         at = (at + np.uint64(2)) & np.uint64(len(slots) - 1)
     return at
 
 
-@helper
-def _fill(
+@kernel
+def _number(
     values: IntArray,
     codes: Array,
     slots: IntArray,
     bits: int,
-    firsts: Array,
+    firsts: IntArray,
     start: int,
+    known: int,
     count: int,
 ) -> tuple[int, int]:
+    """Go on from row `start` until the table is full. Returns the row reached, and the count."""
+    # Small tables stay nearly empty, since a second probe costs a mispredicted branch.
+    room = 1 << bits - (1 if bits > _CACHED_BITS else 4)
     for i in range(np.uint64(start), np.uint64(len(values))):
-        if bits > 14 and i + _AHEAD < len(values):
-            prefetch(slots, _slot(values[i + np.uint64(_AHEAD)], bits))
+        if bits > _CACHED_BITS and int64(i) + 2 * AHEAD < len(values):
+            prefetch(slots, _home(values[i + np.uint64(2 * AHEAD)], bits))
         at = _find(slots, bits, values[i])
         if not slots[at + np.uint64(1)]:
-            if count == len(firsts):
+            if count == room:
                 return int64(i), count
-            firsts[count] = i
+            firsts[count - known] = i
             count += 1
             slots[at], slots[at + np.uint64(1)] = values[i], count
         codes[i] = slots[at + np.uint64(1)] - 1
@@ -52,40 +173,14 @@ def _fill(
 
 
 @kernel
-def _number(values: IntArray, codes: Array) -> IntArray:
-    """Write each row's number, in order of first appearance. Returns those first rows."""
-    bits, done, count = int64(8), int64(0), int64(0)
-    firsts = np.empty(0, np.int64)
-    while done < len(values):
-        bits += 2
-        slots, known = np.zeros(2 << bits, np.int64), firsts
-        # Small tables stay nearly empty, since a second probe costs a mispredicted branch.
-        firsts = np.empty(1 << bits - (3 if bits < 18 else 1), np.int64)
-        for number in range(count):
-            firsts[number] = known[number]
-            at = _find(slots, bits, values[known[number]])
-            slots[at], slots[at + np.uint64(1)] = values[known[number]], number + 1
-        done, count = _fill(values, codes, slots, bits, firsts, done, count)
-    return firsts[:count]
+def _move(old: IntArray, slots: IntArray, bits: int) -> None:
+    for i in range(0, len(old), 2):
+        if old[i + 1]:
+            at = _find(slots, bits, old[i])
+            slots[at], slots[at + np.uint64(1)] = old[i], old[i + 1]
 
 
 @kernel
 def _renumber(codes: Array, new: Array) -> None:
     for i in range(len(codes)):
         codes[i] = new[codes[i]]
-
-
-def factorize(values: IntArray, order: Callable[[IntArray], Array]) -> tuple[Array, IntArray]:
-    """Each row's code, and one row that has each code. `order` sorts such rows, as an argsort."""
-    values, size = frozen(values), len(values)
-    codes, stripes = np.empty(size, np.uint32), threads.stripes(size)
-    local = threads.run(lambda at: _number(values[at], codes[at]) + at.start, stripes, size)
-    candidates = np.concatenate(local)
-    merged = np.empty(len(candidates), np.uint32)
-    firsts = candidates[_number(frozen(values[candidates]), merged)]
-    ordered = order(firsts)
-    ranks = np.empty(len(firsts), np.uint32)
-    ranks[ordered] = np.arange(len(firsts))
-    tables = np.split(ranks[merged], np.cumsum([len(rows) for rows in local[:-1]], dtype=int))
-    threads.run(lambda i: _renumber(codes[stripes[i]], tables[i]), range(len(stripes)), size)
-    return codes, firsts[ordered]

@@ -1,20 +1,24 @@
 """Key columns of any dtype as one integer a row that sorts as the keys do, nulls last."""
 
+from contextlib import ExitStack, suppress
+
 import numpy as np
 import polars as pl
 
 from fastclf.engine import threads
-from fastclf.engine.ranking import MemoryRanking
+from fastclf.engine.keys import Scale
+from fastclf.engine.ranking import MemoryRanking, rank
 from fastclf.engine.reduction import Fold
-from fastclf.engine.rows import Codes, row_of
+from fastclf.engine.rows import Codes, Sample, row_of
 from fastclf.engine.table import Table
 from fastclf.engine.types import Array, IntArray
 from fastclf.errors import InputTypeError
+from fastclf.inputs import text
 from fastclf.inputs.columns import is_wide, to_numpy
-from fastclf.inputs.factorize import factorize
+from fastclf.inputs.factorize import BATCH, Distinct, distinct_integers, ranks_of
 from fastclf.inputs.key_values import argsort, needs_tidying, tidied
 
-_CHUNK = 1 << 17
+_FEW = 5000  # distinct keys that a library sorts sooner than the engine gets going
 
 
 def encode(keys: pl.DataFrame, untyped: bool = False, ordered: bool = True) -> Codes:
@@ -24,8 +28,28 @@ def encode(keys: pl.DataFrame, untyped: bool = False, ordered: bool = True) -> C
     """
     codes = Codes()
     for series in keys:
-        codes = combine(codes, _encode_one(series, untyped))
+        codes = combine(codes, _encode_one(series, untyped, ordered), ordered)
     return codes
+
+
+def combine(major: Codes, minor: Codes, ordered: bool = True) -> Codes:
+    """Codes for the pairs, in order of `major` and then `minor`. `major` may be `Codes()`."""
+    if not len(major.values):
+        return minor
+    size, radix = len(major.values), minor.high - minor.low + 1
+    high = (major.high - major.low + 1) * radix - 1
+    narrow = _is_narrow(high, size)
+    values = np.empty(size, np.uint32 if narrow else np.uint64)
+
+    def fill(start: int) -> None:
+        first, second = (
+            (codes.values[start : start + BATCH].astype(np.int64) - codes.low).view(np.uint64)
+            for codes in (major, minor)
+        )
+        values[start : start + BATCH] = first * radix + second
+
+    threads.run(fill, range(0, size, BATCH), size)
+    return Codes(values, 0, high) if narrow else _of_wide_integers(values, ordered)
 
 
 def describe(
@@ -61,79 +85,96 @@ def _is_narrow(span: int, rows: int) -> bool:
     return span < min(4 * rows + (1 << 16), 2**32 - 1)
 
 
-def _encode_one(series: pl.Series, untyped: bool) -> Codes:
-    dtype, physical = series.dtype, series.to_physical()
-    if dtype == pl.Object:
+def _encode_one(series: pl.Series, untyped: bool, ordered: bool) -> Codes:
+    if series.dtype == pl.Object:
         raise InputTypeError(f"The key {series.name!r} holds Python objects. Convert it to text.")
     if series.null_count() == len(series):
         return Codes(np.zeros(len(series), np.uint32))
-    if dtype == pl.Boolean:
-        physical = series.cast(pl.UInt8)
-    if physical.dtype.is_integer() and not is_wide(physical.dtype):
-        values = to_numpy(physical.fill_null(strategy="max") if series.has_nulls() else physical)
-        low, high = threads.extremes(values)
-        if _is_narrow(high - low, len(series)) and high < 2**63 - 1:
-            if series.has_nulls():
-                values, high = (
-                    np.where(series.is_null(), np.int64(high + 1), values.astype(np.int64)),
-                    high + 1,
-                )
-            if dtype != pl.Categorical:  # whose integers are in order of appearance
-                return Codes(values, low, high)
-            return _numbered(series, values.astype(np.int64), untyped)[0]
-        if not series.has_nulls():
-            return _numbered(series, values.astype(np.int64, copy=False), untyped)[0]
-    codes, examples = _numbered(series, _hashes(series), untyped)
-    if not _agree(series, codes.values, examples):  # two keys had one hash
-        exact = series.rank("dense").cast(pl.Int64).fill_null(0)
-        codes, examples = _numbered(series, exact.to_numpy(), untyped)
-    if needs_tidying(series, untyped) and not (trimmed := tidied(examples)).equals(examples):
-        merged = _encode_one(trimmed, untyped)
-        return merged._replace(values=merged.values[codes.values])
-    return codes
+    if series.dtype in (pl.String, pl.Binary):
+        with suppress(text.CollisionError):
+            return _of_text(series, untyped, ordered)
+    elif series.has_nulls():  # they pass as copies of some value, and then get a code of their own
+        nulls = to_numpy(series.is_null())
+        filled = series.fill_null(series.slice(int(nulls.argmin()), 1))
+        values, low, high = _encode_one(filled, untyped, ordered)
+        offsets = np.subtract(values, low, dtype=np.int64).astype(np.uint32)
+        offsets[nulls] = high - low + 1
+        return Codes(offsets, 0, high - low + 1)
+    elif (integers := _integers(series)) is not None:
+        return _of_integers(series, integers, ordered)
+    ranks = _ranks(series, untyped)
+    return Codes(ranks, 0, int(ranks.max()))
 
 
-def _hashes(series: pl.Series) -> IntArray:
-    hashes = np.empty(len(series), np.uint64)
-
-    def fill(start: int) -> None:
-        hashes[start : start + _CHUNK] = series.slice(start, _CHUNK).hash().to_numpy()
-
-    threads.run(fill, range(0, len(series), _CHUNK), len(series))
-    return hashes.view(np.int64)
-
-
-def _numbered(series: pl.Series, identities: IntArray, untyped: bool) -> tuple[Codes, pl.Series]:
-    codes, rows = factorize(identities, lambda rows: argsort(series[rows].to_frame(), untyped))
-    return Codes(codes, 0, len(rows) - 1), series.gather(rows).rechunk()
+def _integers(series: pl.Series) -> Array | None:
+    """Integers that are equal where the values are, if the dtype has such."""
+    physical = series.cast(pl.UInt8) if series.dtype == pl.Boolean else series.to_physical()
+    if is_wide(physical.dtype):
+        physical = physical.cast(pl.Int64, strict=False)
+    if not physical.dtype.is_numeric() or physical.has_nulls():
+        return None
+    if physical.dtype.is_integer():
+        return to_numpy(physical)
+    floats = to_numpy(physical.cast(pl.Float64).fill_nan(np.nan))  # one NaN, which sorts last
+    return Scale.of(floats.dtype, higher_is_positive=False).encode(floats)
 
 
-def _agree(series: pl.Series, codes: Array, examples: pl.Series) -> bool:
-    def agree(start: int) -> bool:
-        claimed = examples.gather(pl.Series(codes[start : start + _CHUNK]))
-        return claimed.eq_missing(series.slice(start, _CHUNK)).all()
+def _of_integers(series: pl.Series, values: Array, ordered: bool) -> Codes:
+    if ordered and series.dtype == pl.Categorical:  # whose integers are in order of appearance
+        found = distinct_integers(values)
+        return _codes(found, _ranks(series[found.rows], untyped=False))
+    low, high = threads.extremes(values)
+    if _is_narrow(high - low, len(values)) and high < 2**63:
+        return Codes(values, low, high)
+    return _of_wide_integers(values, ordered)
 
-    return all(threads.run(agree, range(0, len(series), _CHUNK), len(series)))
+
+def _of_wide_integers(values: Array, ordered: bool) -> Codes:
+    found = distinct_integers(values)
+    if not ordered:
+        return _codes(found)
+    return _codes(found, ranks_of(_argsort(found.values.astype(values.dtype, copy=False))))
 
 
-def combine(major: Codes, minor: Codes) -> Codes:
-    """Codes for the pairs, in order of `major` and then `minor`. `major` may be `Codes()`."""
-    if not len(major.values):
-        return minor
-    size, radix = len(major.values), minor.high - minor.low + 1
-    high = (major.high - major.low + 1) * radix - 1
-    narrow = _is_narrow(high, size)
-    values = np.empty(size, np.uint32 if narrow else np.uint64)
+def _of_text(series: pl.Series, untyped: bool, ordered: bool) -> Codes:
+    with ExitStack() as loans:
+        found = text.distinct_texts(series, loans)
+        if needs_tidying(series, untyped):  # which can make two texts one
+            examples = series[found.rows]
+            if ordered:
+                return _codes(found, _ranks(examples, untyped))
+            return _codes(found, _encode_one(tidied(examples), False, ordered).values)
+        if not ordered:
+            return _codes(found)
+        if len(found.rows) <= _FEW:
+            return _codes(found, _ranks(series[found.rows], untyped))
+        leads = text.leads(found.values)
+    # Text is slow to compare, so only those whose leading bytes tie are compared.
+    order = _argsort(leads)
+    repeats = np.diff(leads[order]) == 0
+    tied = np.flatnonzero(np.append(repeats, False) | np.append(False, repeats))
+    order[tied] = order[tied][argsort(series[found.rows[order[tied]]].to_frame(), untyped)]
+    return _codes(found, ranks_of(order))
 
-    def fill(start: int) -> None:
-        first, second = (
-            (codes.values[start : start + _CHUNK].astype(np.int64) - codes.low).view(np.uint64)
-            for codes in (major, minor)
-        )
-        values[start : start + _CHUNK] = first * radix + second
 
-    threads.run(fill, range(0, size, _CHUNK), size)
-    if narrow:
-        return Codes(values, 0, high)
-    codes, rows = factorize(values.view(np.int64), lambda rows: values[rows].argsort())
-    return Codes(codes, 0, len(rows) - 1)
+def _codes(found: Distinct, ranks: Array | None = None) -> Codes:
+    return Codes(found.codes(ranks), 0, len(found.rows) - 1 if ranks is None else int(ranks.max()))
+
+
+def _argsort(values: Array) -> Array:
+    if len(values) <= _FEW:
+        return values.argsort()
+    scale = Scale.of(values.dtype, higher_is_positive=False)
+    blocks = rank(Sample(np.zeros(len(values), np.uint8), values, scale)).blocks
+    return np.concatenate([block.input_rows for block in blocks])
+
+
+def _ranks(series: pl.Series, untyped: bool) -> Array:
+    """Codes for values of any dtype, the slow way: by sorting them all."""
+    if needs_tidying(series, untyped):
+        series = tidied(series)
+    order = argsort(series.to_frame(), untyped)
+    rising = series[order]
+    ranks = np.zeros(len(series), np.uint32)
+    ranks[order[1:]] = rising[1:].ne_missing(rising[:-1]).to_numpy().cumsum()
+    return ranks

@@ -1,0 +1,162 @@
+"""Number a column of text exactly, reading it where Polars keeps it.
+
+Here a text is two words, as in Arrow's string views but with a plain address:
+
+    up to 12 bytes   [ length: 32 bits | first 4 bytes ]   [ the other 8, padded with zeros ]
+    longer           [ length: 32 bits | first 4 bytes ]   [ address of all its bytes ]
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numba.core import types
+from numba.extending import intrinsic
+
+from fastclf.engine.jit import helper, int64, kernel, prefetch
+from fastclf.engine.types import Array, IntArray, frozen
+from fastclf.inputs.arrow import string_views
+from fastclf.inputs.factorize import AHEAD, BATCH, Distinct, Numbering, find_distinct, mix
+
+_INLINE = 12
+_LOW_HALF = 0xFFFFFFFF
+_NULL = -1  # as the second word of a text of no length, where the empty text has 0
+
+
+class CollisionError(Exception):
+    """Two different texts had the same 64-bit hash."""
+
+
+class _TextNumbering(Numbering):
+    """Numbers the hashes, and then checks every row against the first that had its number."""
+
+    def add(self, batch: Array, codes: Array) -> IntArray:
+        firsts = super().add(batch, codes)
+        if not _agree(frozen(batch), codes, self.distinct):
+            raise CollisionError
+        return firsts
+
+    def _identify(self, batch: Array) -> IntArray:
+        hashes = np.empty(len(batch), np.int64)
+        _hash(frozen(batch), hashes)
+        return hashes
+
+
+def distinct_texts(column: pl.Series, loans: ExitStack) -> Distinct:
+    """A null is one more value. The values point into memory that lasts until `loans` closes."""
+
+    def batches(at: slice) -> Iterator[IntArray]:
+        done = at.start
+        for views, buffers in string_views(column[at], loans):
+            for start in range(0, len(views), BATCH):
+                texts = views[start : start + BATCH]
+                if len(buffers) or column.has_nulls():
+                    texts = texts.copy()
+                    if column.has_nulls():  # whose views may hold anything
+                        texts[column.slice(done, len(texts)).is_null().to_numpy()] = 0, _NULL
+                    _locate(texts, buffers)
+                done += len(texts)
+                yield texts
+
+    return find_distinct(len(column), batches, _TextNumbering)
+
+
+def leads(texts: IntArray) -> Array:
+    """Integers that never contradict the order of `texts`, nulls last, but may tie."""
+    found = np.empty(len(texts), np.uint64)
+    _leads(texts, found)
+    return found
+
+
+@intrinsic
+def words_at(_: Any, address: Any) -> Any:
+    """The memory from `address` on, as words that need no alignment and have no bounds."""
+    words = types.Array(types.int64, 1, "C", readonly=True, aligned=False)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(words)(context, builder)
+        array.data = builder.inttoptr(args[0], array.data.type)
+        return array._getvalue()
+
+    return words(types.int64), build
+
+
+@kernel
+def _locate(views: IntArray, buffers: IntArray) -> None:
+    """Turn the second word of each long view, [ buffer | offset ], into an address."""
+    for i in range(len(views)):
+        if views[i, 0] & _LOW_HALF > _INLINE:
+            views[i, 1] = buffers[views[i, 1] & _LOW_HALF] + (views[i, 1] >> 32 & _LOW_HALF)
+
+
+@kernel
+def _hash(texts: IntArray, hashes: IntArray) -> None:
+    for i in range(len(texts)):
+        state, last = texts[i, 0], texts[i, 1]
+        length = state & _LOW_HALF
+        if length > _INLINE:
+            # The last word overlaps the one before, so that nothing is read past the end.
+            address, end = last, last + length - 8
+            while address < end:
+                state = int64(mix(state)) ^ words_at(address)[0]
+                address += 8
+            last = words_at(end)[0]
+        hashes[i] = int64(mix(state)) ^ last
+
+
+@kernel
+def _agree(texts: IntArray, codes: Array, distinct: IntArray) -> bool:
+    """Whether each text is the one that its code stands for."""
+    differences, words = 0, distinct.ravel()
+    many = len(distinct) > 1 << 14  # too many for the cache
+    for i in range(len(texts)):
+        if many and i + 2 * AHEAD < len(texts):
+            prefetch(words, 2 * codes[i + 2 * AHEAD])
+            if texts[i + AHEAD, 0] & _LOW_HALF > _INLINE:
+                soon = words_at(distinct[codes[i + AHEAD], 1])
+                prefetch(soon, 0)
+                prefetch(soon, 3)
+        head, ours, theirs = texts[i, 0], texts[i, 1], distinct[codes[i], 1]
+        if head != distinct[codes[i], 0]:
+            return False
+        if head & _LOW_HALF > _INLINE:
+            offset, end = 0, (head & _LOW_HALF) - 8
+            while offset < end and words_at(ours + offset)[0] == words_at(theirs + offset)[0]:
+                offset += 8
+            offset = min(offset, end)
+            ours, theirs = words_at(ours + offset)[0], words_at(theirs + offset)[0]
+        differences |= ours ^ theirs
+    return differences == 0
+
+
+@helper
+def _byte(texts: IntArray, i: int, place: int) -> int:
+    """Of text `i`, or 0 past its end."""
+    length = texts[i, 0] & _LOW_HALF
+    if place >= length:
+        return 0
+    if length > _INLINE:
+        start = max(place - 7, 0)
+        return int64(words_at(texts[i, 1] + start)[0] >> 8 * (place - start) & 0xFF)
+    return int64(texts[i, (place + 4) >> 3] >> 8 * (place + 4 & 7) & 0xFF)
+
+
+@kernel
+def _leads(texts: IntArray, found: Array) -> None:
+    """The eight bytes that follow the start which all texts share, as a big-endian number."""
+    model = shared = -1
+    for i in range(len(texts)):
+        if texts[i, 0] or texts[i, 1] != _NULL:
+            if model < 0:
+                model, shared = i, texts[i, 0] & _LOW_HALF
+            place = 0
+            while place < shared and _byte(texts, i, place) == _byte(texts, model, place):
+                place += 1
+            shared = place
+    for i in range(len(texts)):
+        lead = 0
+        for place in range(shared, shared + 8):
+            lead = lead << 8 | _byte(texts, i, place)
+        found[i] = lead if texts[i, 0] or texts[i, 1] != _NULL else -1
