@@ -52,22 +52,24 @@ def _deal(sample: Sample, low: int, high: int, out: Rows) -> list[int]:
     labels, scores, scale, weights, codes, *_ = sample
     size = len(scores)
     bits = min((size // BLOCK_ROWS).bit_length() + 7, 16)
-    on = _ruler(low, high, codes.low, codes.high, bits, scale.octave)
+    on = ruler(low, high, codes.low, codes.high, bits, scale.octave)
     scores, labels = frozen(scores.view(scale.bits)), frozen(labels)
     weights, values = frozen(weights), frozen(codes.values)
     stripes = threads.stripes(size)
 
     def count(at: slice) -> Array:
-        return _count(scores[at], values[at], scale.sign, scale.flip, on, bits)
+        digits, counts = np.empty(_BATCH, np.uint32), np.zeros(1 << bits, np.uint32)
+        _count(scores[at], values[at], scale.sign, scale.flip, on, digits, counts)
+        return counts
 
     # Past some hundreds of ranges the scatter slows down more than larger ranges would.
     target = min(max(size // 500, BLOCK_ROWS), 2 * BLOCK_ROWS)
     range_of, cursors, ends = _plan(np.array(threads.run(count, stripes, size)), target)
 
     def scatter(stripe: int) -> None:
-        at = stripes[stripe]
+        at, own = stripes[stripe], cursors[stripe].copy()  # in cache lines that no thread shares
         source = scores[at], labels[at], weights[at], values[at]
-        _scatter(*source, at.start, scale.sign, scale.flip, on, range_of, cursors[stripe], *out)
+        _scatter(*source, at.start, scale.sign, scale.flip, on, range_of, own, *out)
 
     threads.run(scatter, range(len(stripes)), size)
     ranges = itertools.pairwise([0, *ends.tolist()])
@@ -87,7 +89,18 @@ def _refine(rows: Rows, start: int, stop: int) -> list[int]:
     return _deal(Sample(tags, keys, KEYS, weights, Codes(values, *codes)), low, high, rows)
 
 
-_ruler = kernel(ruler)
+def _plan(counts: Array, target: int) -> tuple[Array, Array, IntArray]:
+    """Group digits into ranges of about `target` rows, and say where each stripe writes."""
+    sizes = counts.sum(axis=0, dtype=np.int64)
+    used = np.flatnonzero(sizes)
+    # A digit goes where its middle row would, which leaves a crowded one a range to itself.
+    places = (sizes.cumsum() - sizes // 2)[used] // target
+    firsts = used[np.diff(places, prepend=-1) > 0]
+    firsts[0] = 0
+    range_of = np.arange(len(firsts), dtype=np.uint16).repeat(np.diff(firsts, append=len(sizes)))
+    shares = np.add.reduceat(counts, firsts, axis=1, dtype=np.int64).T  # range by stripe
+    ends = shares.cumsum().reshape(shares.shape)
+    return range_of, (ends - shares).T.astype(np.uint32, order="C"), ends[:, -1]
 
 
 @kernel
@@ -111,39 +124,14 @@ def _digits(scores: Array, codes: Array, sign: int, flip: int, on: Ruler, digits
 
 
 @kernel
-def _count(scores: Array, codes: Array, sign: int, flip: int, on: Ruler, bits: int) -> Array:
-    counts = np.zeros(1 << bits, np.uint32)
-    digits = np.empty(_BATCH, np.uint32)
+def _count(
+    scores: Array, codes: Array, sign: int, flip: int, on: Ruler, digits: Array, counts: Array
+) -> None:
     for start in range(0, len(scores), _BATCH):
         batch = scores[start : start + _BATCH]
         _digits(batch, codes[start : start + _BATCH], sign, flip, on, digits)
         for i in range(len(batch)):
             counts[digits[i]] += 1
-    return counts
-
-
-@kernel
-def _plan(counts: Array, target: int) -> tuple[Array, Array, Array]:
-    """Group digits into ranges of about `target` rows, and say where each stripe writes."""
-    stripes, digits = counts.shape
-    range_of = np.empty(digits, np.uint16)
-    cursors = np.empty((stripes, digits), np.uint32)
-    ends = np.empty(digits, np.uint32)
-    ranges = first = held = placed = 0
-    for d in range(digits + 1):
-        rows = 0
-        for stripe in range(stripes if d < digits else 0):
-            rows += counts[stripe, d]
-        if d == digits or (held > 0 and rows > 0 and held + rows // 2 > target):
-            for stripe in range(stripes):
-                cursors[stripe, ranges] = placed
-                for member in range(first, d):
-                    range_of[member] = ranges
-                    placed += counts[stripe, member]
-            ends[ranges] = placed
-            ranges, first, held = ranges + 1, d, 0
-        held += rows
-    return range_of, cursors, ends[:ranges]
 
 
 @kernel

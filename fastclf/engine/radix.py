@@ -22,7 +22,8 @@ def _extremes(values: Array) -> tuple[int, int]:
         return 0, 0
     low = high = values[0]
     for i in range(len(values)):
-        low, high = min(low, values[i]), max(high, values[i])
+        low = values[i] if values[i] < low else low
+        high = values[i] if values[i] > high else high
     return int64(low), int64(high)
 
 
@@ -36,9 +37,11 @@ def _out_of_order(keys: IntArray, codes: Array, i: int) -> bool:
 
 
 @helper
-def _insertion_sort(keys: IntArray, tags: Array, weights: FloatArray, codes: Array) -> None:
-    for i in range(1, len(keys)):
-        while i and _out_of_order(keys, codes, i):
+def _insertion_sort(
+    keys: IntArray, tags: Array, weights: FloatArray, codes: Array, start: int, stop: int
+) -> None:
+    for i in range(start + 1, stop):
+        while i > start and _out_of_order(keys, codes, i):
             a, b = np.uint64(i - 1), np.uint64(i)
             keys[a], keys[b] = keys[b], keys[a]
             tags[a], tags[b] = tags[b], tags[a]
@@ -76,31 +79,39 @@ def _order_by(digits: Array, half: int, counts: Array, entries: Array, order: Ar
 
 
 @helper
-def _permute(wide: Array, narrow: Array, order: Array, spare: Array, narrow_spare: Array) -> None:
-    """Reorder a 64-bit and a 32-bit column, in one loop where both are there."""
-    for i in range(len(wide)):
-        spare[i] = wide[i]
-    for i in range(len(narrow)):
-        narrow_spare[i] = narrow[i]
-    for i in range(max(len(wide), len(narrow))):
-        row = order[i]
-        if len(wide):
-            wide[i] = spare[row]
-        if len(narrow):
-            narrow[i] = narrow_spare[row]
+def _permute(
+    keys: IntArray, tags: Array, weights: IntArray, codes: Array, order: Array, spare: IntArray
+) -> None:
+    """Reorder the columns. A row is first packed, so that fetching it misses the cache only once.
+
+    spare   [ key: 64 bits ] [ code: 32 bits | tag: 32 bits ]
+    """
+    for i in range(len(keys)):
+        spare[2 * i] = keys[i]
+        spare[2 * i + 1] = (int64(codes[i]) << 32 if len(codes) else 0) | tags[i]
+    for i in range(len(keys)):
+        at = np.uint64(2) * order[i]
+        keys[i], rest = spare[at], spare[at + np.uint64(1)]
+        tags[i] = rest
+        if len(codes):
+            codes[i] = rest >> 32
+    for i in range(len(weights)):
+        spare[i] = weights[i]
+    for i in range(len(weights)):
+        weights[i] = spare[order[i]]
 
 
 @kernel
 def sort_rows(keys: IntArray, tags: Array, weights: FloatArray, codes: Array, octave: int) -> None:
     """Sort by code and then key, in place and stably. Over 2**20 rows must be in order already."""
-    size, first = len(keys), 1
+    size, first = len(keys), int64(1)
     while first < size and not _out_of_order(keys, codes, first):
         first += 1
     if first >= size:
         return
     # One allocation: malloc keeps a single large chunk for reuse, but gives several back to the OS.
-    room = np.empty(3 * size + (1 << 32 - _ROW_BITS), np.int64)
-    spare, narrow = room[:size], room[size:].view(np.uint32)
+    room = np.empty(4 * size + (1 << 32 - _ROW_BITS), np.int64)
+    spare, narrow = room, room[2 * size :].view(np.uint32)
     digits, entries, order = narrow[:size], narrow[size : 2 * size], narrow[2 * size : 3 * size]
     crowds, counts = narrow[3 * size : 4 * size], narrow[4 * size :]
     flags, words = spare.view(np.uint8), spare
@@ -118,24 +129,26 @@ def sort_rows(keys: IntArray, tags: Array, weights: FloatArray, codes: Array, oc
             digits[i] = digit(on, k[i], int64(c[i]) if len(c) else 0)
         _order_by(digits[:size], half, counts, entries, order)
         c = c[: size if low_code < high_code else 0]
-        for wide, slim in ((k, t), (w.view(np.int64), c)):
-            _permute(wide, slim, order, spare, entries)
+        _permute(k, t, w.view(np.int64), c, order, spare)
 
         # Flag the rows out of order with SIMD, then pass the clean ones eight at a time.
         for i in range(1, size):
             flags[i] = _out_of_order(k, c, i)
-        i = 1
+        i, long = int64(1), _FEW + (1 << on.key_bits >> 3)
         while i < size:
             if not words[i >> 3]:
                 i |= 7
             elif flags[i]:
-                shared, a = digits[order[i]], i - 1
-                while a and digits[order[a - 1]] == shared:
+                # A long segment among short ones had too few digits, so all of it goes again.
+                whole = i + long < len(c) and c[i] == c[i + long]
+                ignored = on.key_bits if whole else 0
+                shared, a = digits[order[i]] >> ignored, i - 1
+                while a and digits[order[a - 1]] >> ignored == shared:
                     a -= 1
-                while i < size and digits[order[i]] == shared:
+                while i < size and digits[order[i]] >> ignored == shared:
                     i += 1
                 if i - a <= _FEW:
-                    _insertion_sort(k[a:i], t[a:i], w[a:i], c[a:i])
+                    _insertion_sort(k, t, w, c, a, i)
                 else:
                     crowds[waiting], crowds[waiting + 1] = start + a, start + i
                     waiting += 2
