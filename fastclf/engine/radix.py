@@ -8,7 +8,7 @@ ten more bits, so no input makes this worse than linear.
 import numpy as np
 
 from fastclf.engine.digits import bit_length, digit, ruler
-from fastclf.engine.jit import helper, int64, kernel
+from fastclf.engine.jit import helper, int64, kernel, view
 from fastclf.engine.types import Array, FloatArray, IntArray
 
 _FEW = 24  # rows that insertion sorts faster
@@ -111,10 +111,10 @@ def sort_rows(keys: IntArray, tags: Array, weights: FloatArray, codes: Array, oc
         return
     # One allocation: malloc keeps a single large chunk for reuse, but gives several back to the OS.
     room = np.empty(4 * size + (1 << 32 - _ROW_BITS), np.int64)
-    spare, narrow = room, room[2 * size :].view(np.uint32)
+    spare, narrow = room, view(room[2 * size :], np.uint32)
     digits, entries, order = narrow[:size], narrow[size : 2 * size], narrow[2 * size : 3 * size]
     crowds, counts = narrow[3 * size : 4 * size], narrow[4 * size :]
-    flags, words = spare.view(np.uint8), spare
+    flags, words = view(spare, np.uint8), spare
 
     crowds[0], crowds[1], waiting = 0, size, 2
     while waiting:
@@ -129,7 +129,7 @@ def sort_rows(keys: IntArray, tags: Array, weights: FloatArray, codes: Array, oc
             digits[i] = digit(on, k[i], int64(c[i]) if len(c) else 0)
         _order_by(digits[:size], half, counts, entries, order)
         c = c[: size if low_code < high_code else 0]
-        _permute(k, t, w.view(np.int64), c, order, spare)
+        _permute(k, t, view(w, np.int64), c, order, spare)
 
         # Flag the rows out of order with SIMD, then pass the clean ones eight at a time.
         for i in range(1, size):

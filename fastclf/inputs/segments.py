@@ -18,7 +18,7 @@ from fastclf.inputs.columns import is_wide, to_numpy
 from fastclf.inputs.factorize import BATCH, Distinct, distinct_integers, ranks_of
 from fastclf.inputs.key_values import argsort, needs_tidying, tidied
 
-_FEW = 5000  # distinct keys that a library sorts sooner than the engine gets going
+_FEW = 5000  # values that a library sorts in a millisecond, with no kernel to load or compile
 
 
 def encode(keys: pl.DataFrame, untyped: bool = False, ordered: bool = True) -> Codes:
@@ -91,8 +91,9 @@ def _encode_one(series: pl.Series, untyped: bool, ordered: bool) -> Codes:
     if series.null_count() == len(series):
         return Codes(np.zeros(len(series), np.uint32))
     if series.dtype in (pl.String, pl.Binary):
-        with suppress(text.CollisionError):
-            return _of_text(series, untyped, ordered)
+        if len(series) > _FEW:
+            with suppress(text.CollisionError):
+                return _of_text(series, untyped, ordered)
     elif series.has_nulls():  # they pass as copies of some value, and then get a code of their own
         nulls = to_numpy(series.is_null())
         filled = series.fill_null(series.slice(int(nulls.argmin()), 1))

@@ -8,14 +8,11 @@ Here a text is two words, as in Arrow's string views but with a plain address:
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
 
 import numpy as np
 import polars as pl
-from numba.core import types
-from numba.extending import intrinsic
 
-from fastclf.engine.jit import helper, int64, kernel, prefetch
+from fastclf.engine.jit import helper, int64, kernel, prefetch, words_at
 from fastclf.engine.types import Array, IntArray, frozen
 from fastclf.inputs.arrow import string_views
 from fastclf.inputs.factorize import AHEAD, BATCH, Distinct, Numbering, find_distinct, mix
@@ -68,19 +65,6 @@ def leads(texts: IntArray) -> Array:
     found = np.empty(len(texts), np.uint64)
     _leads(texts, found)
     return found
-
-
-@intrinsic
-def words_at(_: Any, address: Any) -> Any:
-    """The memory from `address` on, as words that need no alignment and have no bounds."""
-    words = types.Array(types.int64, 1, "C", readonly=True, aligned=False)
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array = context.make_array(words)(context, builder)
-        array.data = builder.inttoptr(args[0], array.data.type)
-        return array._getvalue()
-
-    return words(types.int64), build
 
 
 @kernel

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import polars as pl
 import pytest
@@ -11,6 +13,12 @@ from tests.support import engine
 def dense(codes):
     assert codes.low <= codes.values.min() <= codes.values.max() <= codes.high
     return np.unique(codes.values, return_inverse=True)[1]
+
+
+@pytest.fixture(autouse=True, scope="module", params=[1, 5000], ids=["kernels", "library"])
+def few(request):
+    with mock.patch.object(segments, "_FEW", request.param):
+        yield
 
 
 def check(series, untyped=False, like=None):
@@ -31,15 +39,14 @@ endings = st.lists(st.sampled_from([b"\0", b"a", b"\xff", b"1234567"]), max_size
 @given(starts, st.lists(st.none() | endings, min_size=2, max_size=60), st.integers(0, 60))
 def test_any_bytes_in_sliced_chunks(start, ends, cut):
     whole = pl.Series([end if end is None else start + end for end in ends], dtype=pl.Binary)
-    with engine(4, thread_count=2), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(segments, "_FEW", 0)
+    with engine(4, thread_count=2):
         check(pl.concat([whole[cut:], whole[:cut]], rechunk=False)[1:])
 
 
 @pytest.mark.parametrize("form", ["{}", "user {}", "{} has a long tail", "same, {}: {}"])
 @pytest.mark.parametrize("dtype", [pl.String, pl.Categorical], ids=str)
 def test_many_texts(form, dtype):
-    ids = np.random.default_rng(0).integers(0, 100_000, 150_000)
+    ids = np.random.default_rng(0).integers(0, 40_000, 130_000)
     texts = [form.format(i, i) if i % 50 else None for i in ids]
     check(pl.Series(texts, dtype=dtype))
 
