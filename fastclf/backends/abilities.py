@@ -14,6 +14,7 @@ class Ability(Enum):
     PAIR = "Raise memory_limit, or compare on a sample that fits."
     SEARCH = "Raise memory_limit, or search a sample that fits."
     WIDE_SCORES = "Cast the scores to Float64, or to a Decimal with fewer places."
+    PICKLE = "Save its results, or its counts(), instead."
 
 
 Needs = Mapping[Ability, str]
@@ -27,14 +28,15 @@ class Abilities(NamedTuple):
     can: frozenset[Ability]
 
     def why_not(self, ability: Ability, use: str) -> str | None:
-        if ability in self.can:
-            return None
-        return (
+        return None if ability in self.can else str(self.refusal(ability, use))
+
+    def refusal(self, ability: Ability, use: str) -> InputError:
+        return InputError(
             f"This evaluation runs in parts {self.place}, but {use} needs all rows in memory. "
             + ability.value
         )
 
     def require(self, needs: Needs) -> None:
         for ability, use in needs.items():
-            if reason := self.why_not(ability, use):
-                raise InputError(reason)
+            if ability not in self.can:
+                raise self.refusal(ability, use)

@@ -1,4 +1,4 @@
-"""The same steps as Dask tasks. Scheduling, shuffling, retrying and spilling are Dask's."""
+"""Run a job's tasks on Dask. Scheduling, shuffling, retrying and spilling are Dask's."""
 
 import pickle
 import uuid
@@ -9,15 +9,13 @@ from typing import Any
 
 import polars as pl
 
-from fastclf.backends import parts, runs
 from fastclf.backends.abilities import Abilities
-from fastclf.backends.levels import Level
+from fastclf.backends.site import FAN_IN, Handle, Site, T
 from fastclf.engine import threads
-from fastclf.engine.keys import Scale
-from fastclf.engine.reduction import Partial
 from fastclf.errors import InputError, needs_extra
-from fastclf.inputs.intake import Findings
+from fastclf.inputs import frames
 from fastclf.inputs.request import Request, check_columns
+from fastclf.inputs.sources import Source
 
 with needs_extra("dask", "Evaluating on Dask"):
     import dask
@@ -25,12 +23,16 @@ with needs_extra("dask", "Evaluating on Dask"):
     import distributed
     import pandas as pd
 
-ABILITIES = Abilities("on Dask", frozenset())
-_FAN_IN = 8  # censuses merged by one task
+_SETTINGS = {
+    "dataframe.convert-string": False,  # what is shuffled is bytes
+    "distributed.admin.large-graph-warning-threshold": "1 PB",  # see `share`
+}
 
 
-class Scheduler:
+class Dask(Site):
     """The default scheduler, a given client, or an address, connected to for as long as needed."""
+
+    abilities = Abilities("on Dask", frozenset())
 
     def __init__(self, scheduler: Any) -> None:
         self._client = scheduler
@@ -41,91 +43,89 @@ class Scheduler:
                 raise InputError(f"Cannot reach Dask at {scheduler!r}: {error}") from error
             weakref.finalize(self, self._client.close)
 
-    def compute(self, tasks: Iterable[Any]) -> list[Any]:
-        return list(dask.compute(*tasks, scheduler=self._client))
+    def batches(self, source: Source, request: Request, rows: int) -> Iterable[Handle]:
+        """Workers read files. A query runs here and once, since its order may never repeat."""
+        if frames.is_dask(source.data):
+            check_columns(request.columns, list(source.data.columns))
+            # Tuning would join partitions by how many columns are read.
+            with dask.config.set({"optimization.tune.active": False}):
+                return list(source.data[request.columns].to_delayed())
+        if not source.files:
+            return map(self.share, source.read(request, 0).batches(rows))
+        try:
+            plan = self.share(source.plan(request).serialize())
+        except pl.exceptions.PolarsError as error:
+            raise InputError(
+                "Workers can only read plain UTF-8 or columnar files by path."
+            ) from error
+        (total,) = self.compute("Reading", [self.task(_height, plan)])
+        return [self.task(partial(_read, at, rows), plan) for at in range(0, max(total, 1), rows)]
 
-    def persist(self, tasks: Iterable[Any]) -> list[Any]:
+    def share(self, value: Any) -> Handle:
+        """As a task, which the scheduler can run again. Scattered data dies with its worker."""
+        return self.keep("Sending", [self.task(partial(_given, value))])[0]
+
+    def task(self, function: Callable[..., Any], *inputs: Handle) -> Handle:
+        name = getattr(function, "func", function).__name__.strip("_")
+        return dask.delayed(partial(_alone, function), name="fastclf")(
+            *inputs, dask_key_name=f"{name}-{uuid.uuid4()}"
+        )
+
+    def keep(self, what: str, tasks: Iterable[Handle]) -> list[Handle]:
+        tasks = list(tasks)
         client = getattr(dask.base.get_scheduler(scheduler=self._client), "__self__", None)
-        if isinstance(client, distributed.Client):  # `dask.persist` may fetch the results from it
-            return list(client.persist(list(tasks)))
-        return list(dask.persist(*tasks, scheduler=self._client))
+        with dask.config.set(_SETTINGS):
+            if isinstance(client, distributed.Client):  # `dask.persist` may fetch results from it
+                return list(client.persist(tasks))
+            return list(dask.persist(*tasks, scheduler=self._client))
 
-    def run_each(self, tasks: Sequence[parts.Task], handles: Sequence[Any]) -> list[list[Partial]]:
-        return self.compute(map(_task, tasks, handles))
+    def compute(self, what: str, tasks: Sequence[Handle]) -> list[Any]:
+        with dask.config.set(_SETTINGS):
+            return list(dask.compute(*tasks, scheduler=self._client))
+
+    def fold(self, what: str, combine: Callable[..., T], tasks: Sequence[Handle]) -> T:
+        while len(tasks) > 1:
+            starts = range(0, len(tasks), FAN_IN)
+            tasks = [self.task(combine, *tasks[start : start + FAN_IN]) for start in starts]
+        total: T = self.compute(what, tasks)[0]
+        return total
+
+    def exchange(self, senders: Sequence[Handle], receivers: int) -> list[Handle]:
+        """Each value is one row of a frame, so that the shuffle moves a few large ones."""
+        sent = [self.task(partial(_pack, i, receivers), send) for i, send in enumerate(senders)]
+        with dask.config.set(_SETTINGS):
+            frame = dd.from_delayed(sent, meta=_frame([]))
+            shuffled = frame.set_index("receiver", divisions=[*range(receivers + 1)]).to_delayed()
+        return [self.task(_unpack, rows) for rows in shuffled]
 
 
-def partitions_of(frame: Any, request: Request) -> list[Any]:
-    check_columns(request.columns, list(frame.columns))
-    return list(frame[request.columns].to_delayed())
+def _alone(function: Callable[..., Any], *inputs: Any) -> Any:
+    with threads.alone():  # Dask already runs a task on every core
+        return function(*inputs)
 
 
-def slices_of(frame: pl.LazyFrame, rows: int, cluster: Scheduler) -> list[Any]:
-    """A file's rows as tasks that read them on the workers."""
-    try:
-        plan = dask.delayed(frame.serialize())
-    except pl.exceptions.PolarsError as error:
-        raise InputError("Workers can only read plain UTF-8 or columnar files by path.") from error
-    (total,) = cluster.compute([_task(_height, plan)])
-    return [_task(_slice, plan, start, rows) for start in range(0, max(total, 1), rows)]
+def _given(value: T) -> T:
+    return value
 
 
 def _height(plan: bytes) -> int:
     return int(pl.LazyFrame.deserialize(plan).select(pl.len()).collect().item())
 
 
-def _slice(plan: bytes, start: int, rows: int) -> pl.DataFrame:
+def _read(start: int, rows: int, plan: bytes) -> pl.DataFrame:
     return pl.LazyFrame.deserialize(plan).slice(start, rows).collect()
 
 
-def _task(function: Callable[..., Any], *arguments: Any) -> Any:
-    name = getattr(function, "func", function).__name__.strip("_")
-    return dask.delayed(partial(_alone, function))(
-        *arguments, dask_key_name=f"{name}-{uuid.uuid4()}"
-    )
+def _frame(rows: list[tuple[int, int, bytes]]) -> Any:
+    dtypes = {"receiver": "int64", "sender": "int64", "value": object}
+    return pd.DataFrame(rows, columns=list(dtypes)).astype(dtypes)
 
 
-def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
-    with threads.alone():  # Dask already runs a task on every core
-        return function(*arguments)
+def _pack(sender: int, receivers: int, send: Callable[[int], Any]) -> Any:
+    values = enumerate(map(send, range(receivers)))
+    return _frame([(to, sender, pickle.dumps(v, protocol=5)) for to, v in values if v is not None])
 
 
-def _census(run: runs.Run) -> runs.Census:
-    return run.census
-
-
-def _route(plan: runs.Plan, run: runs.Run) -> Any:
-    """Each slice is one row of a frame, so that the shuffle moves a few large values."""
-    rows = [(part, pickle.dumps(flat, protocol=5)) for part, flat in plan.route(run)]
-    return pd.DataFrame(rows, columns=["part", "slice"]).astype({"part": "int64", "slice": object})
-
-
-def _settle(scale: Scale, sampled: bool, slices: Any) -> runs.Part | None:
-    return runs.settle([pickle.loads(blob) for blob in slices["slice"]], scale, sampled)
-
-
-def on_dask(
-    batches: Sequence[Any], request: Request, part_rows: int, cluster: Scheduler
-) -> tuple[Findings, list[Level]]:
-    """`batches` are delayed frames. Only censuses, ledgers and results come to this process."""
-    make = partial(runs.make_run, request=request, part_rows=part_rows)
-    sorted_runs = cluster.persist(_task(partial(make, number=i), b) for i, b in enumerate(batches))
-    tree = [_task(_census, run) for run in sorted_runs]
-    while len(tree) > 1:
-        groups = (tree[i : i + _FAN_IN] for i in range(0, len(tree), _FAN_IN))
-        tree = [_task(partial(runs.merge, request), *group) for group in groups]
-    (census,) = cluster.compute(tree)
-    census.findings.verdict(request)
-
-    plan = runs.Plan.of(census, request, part_rows)
-    shared, count = dask.delayed(plan, name=f"plan-{uuid.uuid4()}", traverse=False), len(plan.lanes)
-    with dask.config.set({"dataframe.convert-string": False}):  # the slices are bytes
-        routed = [_task(_route, shared, run) for run in sorted_runs]
-        frame = dd.from_delayed(routed, meta=_route(plan, runs.Run(census)))
-        shuffled = frame.set_index("part", divisions=[*range(count + 1)]).to_delayed()
-    sampled = request.weight is not None
-    handles = cluster.persist(
-        _task(partial(_settle, plan.scales[lane], sampled), slices)
-        for lane, slices in zip(plan.lanes, shuffled, strict=True)
-    )
-    summaries = cluster.compute(_task(parts.summary, part) for part in handles)
-    return census.findings, parts.levels(census, plan, handles, summaries, cluster.run_each)
+def _unpack(rows: Any) -> dict[int, Any]:
+    pairs = sorted(zip(rows["sender"].tolist(), rows["value"], strict=True))
+    return {sender: pickle.loads(value) for sender, value in pairs}

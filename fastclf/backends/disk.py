@@ -1,96 +1,101 @@
-"""Evaluate a stream of batches through the disk, one run and then one part at a time."""
+"""Run a job's tasks in this process, and keep what they give in scratch files."""
 
-import contextlib
-from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+import copy
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
-import polars as pl
-
-from fastclf.backends import parts, runs
 from fastclf.backends.abilities import Abilities
-from fastclf.backends.levels import Level
 from fastclf.backends.scratch import Scratch
-from fastclf.engine.reduction import Partial
-from fastclf.inputs.intake import Findings
+from fastclf.backends.site import FAN_IN, Handle, Record, Site, T
+from fastclf.engine import threads
 from fastclf.inputs.request import Request
+from fastclf.inputs.sources import Reading, Source
 from fastclf.output.progress import progress
 
-ABILITIES = Abilities("on disk", frozenset())
-PART_ROWS = range(100_000, 4_000_001)  # fewer would cost runs x parts slices; more gains nothing
+AT_ONCE = 2  # tasks, so that one can sort while the other reads or writes
 
 
-def row_bytes(request: Request) -> int:
-    """Peak memory for each row that is evaluated in memory, with room to spare."""
-    lanes = len(request.scores) * (2 if request.overall else 1) * (2 if request.counts else 1)
-    weighted = request.weight is not None or bool(request.counts)
-    return 24 * len(request.columns) + 16 * bool(request.by) + lanes * (20 if weighted else 12)
+class Disk(Site):
+    """A handle is a function that gives its value. `begun` is a first reading, to be finished."""
+
+    abilities = Abilities("on disk", frozenset())
+
+    def __init__(self, begun: Reading) -> None:
+        self._begun: Reading | None = begun
+
+    def batches(self, source: Source, request: Request, rows: int) -> Iterable[Handle]:
+        reading, self._begun = self._begun or source.read(request, 0), None
+        return map(self.share, reading.batches(rows))
+
+    def share(self, value: Any) -> Handle:
+        return lambda: value
+
+    def task(self, function: Callable[..., Any], *inputs: Handle) -> Handle:
+        return lambda: function(*[value() for value in inputs])
+
+    def keep(self, what: str, tasks: Iterable[Handle]) -> list[Handle]:
+        scratch = Scratch()
+        try:
+            stored = (self.task(partial(_Stored, scratch), task) for task in tasks)
+            return [self.share(record) for record in _run(what, stored)]
+        except BaseException:  # a traceback would hold the file open
+            scratch.close()
+            raise
+
+    def compute(self, what: str, tasks: Sequence[Handle]) -> list[Any]:
+        return list(_run(what, [self.task(_unmapped, task) for task in tasks]))
+
+    def fold(self, what: str, combine: Callable[..., T], tasks: Sequence[Handle]) -> T:
+        values, total = _run(what, tasks), []
+        while some := list(itertools.islice(values, FAN_IN)):
+            total = [combine(*total, *some)]
+        return total[0]
+
+    def exchange(self, senders: Sequence[Handle], receivers: int) -> list[Handle]:
+        """Nothing moves: each receiver takes its share from where the senders have it."""
+        ready = list(_run("Partitioning", senders))
+
+        def receive(number: int) -> dict[int, Any]:
+            given = (_unmapped(send(number)) for send in ready)
+            return {sender: value for sender, value in enumerate(given) if value is not None}
+
+        return [partial(receive, number) for number in range(receivers)]
 
 
-def part_rows(request: Request, limit: int) -> int:
-    """Making a run takes about four times the memory that evaluating its rows would."""
-    return min(max(limit // (4 * row_bytes(request)), PART_ROWS[0]), PART_ROWS[-1])
+_unmapped = copy.deepcopy  # a value that is held for long must not be a view of a file
 
 
-def _rebatch(
-    held: deque[pl.DataFrame], rest: Iterator[pl.DataFrame], rows: int
-) -> Iterator[pl.DataFrame]:
-    pending: list[pl.DataFrame] = []
-    room = rows
-    while (batch := held.popleft() if held else next(rest, None)) is not None:
-        pending.append(batch.head(room))
-        if batch.height > room:
-            held.appendleft(batch.slice(room))
-        if not (room := room - pending[-1].height):
-            yield pl.concat(pending)
-            pending, room = [], rows
-    if pending:
-        yield pl.concat(pending)
+class _Stored(Record):
+    def __init__(self, scratch: Scratch, record: Record) -> None:
+        self._scratch = scratch
+        self._extents = {name: scratch.put(value) for name, value in record.items()}
+
+    def __getitem__(self, name: Any) -> Any:
+        return self._scratch.view(self._extents[name])
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._extents)
+
+    def __len__(self) -> int:
+        return len(self._extents)
 
 
-def spill(
-    held: deque[pl.DataFrame], rest: Iterator[pl.DataFrame], request: Request, limit: int
-) -> tuple[Findings, list[Level]]:
-    size = part_rows(request, limit)
-    with contextlib.ExitStack() as cleanup:
-        sorted_runs, routed, settled = (
-            cleanup.enter_context(contextlib.closing(Scratch())) for _ in range(3)
-        )
-        census, run_handles = runs.Census(Findings()), []
-        with progress("Reading", None, "rows") as advance:
-            for number, batch in enumerate(_rebatch(held, rest, size)):
-                run = runs.make_run(batch, request, size, number)
-                census = runs.merge(request, census, run.census)
-                if not census.findings.faults:  # after a fault, reading on only counts its rows
-                    run_handles.append(sorted_runs.put(run))
-                advance(batch.height)
-                del run, batch
-        census.findings.verdict(request)
-
-        plan, slices = runs.Plan.of(census, request, size), defaultdict(list)
-        with progress("Partitioning", len(run_handles), "runs") as advance:
-            for handle in run_handles:
-                for number, flat in plan.route(sorted_runs.get(handle)):
-                    slices[number].append(routed.put(flat))
+def _run(what: str, tasks: Iterable[Handle]) -> Iterator[Any]:
+    """The values in order. `tasks` is drawn on only as there is room, since it may hold data."""
+    at_once, total = (
+        min(AT_ONCE, threads.get_threads()),
+        len(tasks) if isinstance(tasks, Sized) else None,
+    )
+    running: deque[Future[Any]] = deque()
+    with progress(what, total, "parts") as advance, ThreadPoolExecutor(at_once) as pool:
+        for task in tasks:
+            if len(running) == at_once:
+                yield running.popleft().result()
                 advance(1)
-        sorted_runs.close()
-
-        handles, summaries, sampled = [], [], request.weight is not None
-        with progress("Sorting", len(plan.lanes), "parts") as advance:
-            for number, lane in enumerate(plan.lanes):
-                part = runs.settle([*map(routed.get, slices[number])], plan.scales[lane], sampled)
-                handles.append(settled.put(part))
-                summaries.append(parts.summary(part))
-                advance(1)
-        routed.close()
-        cleanup.pop_all()  # the sorted parts stay for as long as the evaluation does
-
-    def run_each(tasks: Sequence[parts.Task], handles: Sequence[Any]) -> list[list[Partial]]:
-        found = []
-        with progress("Counting", len(tasks), "parts") as advance:
-            for task, handle in zip(tasks, handles, strict=True):
-                found.append(task(settled.get(handle)))
-                advance(1)
-        return found
-
-    return census.findings, parts.levels(census, plan, handles, summaries, run_each)
+            running.append(pool.submit(task))
+        while running:
+            yield running.popleft().result()

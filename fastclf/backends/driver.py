@@ -5,17 +5,22 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from fastclf.backends import disk, memory
+from fastclf.backends import budget, memory
 from fastclf.backends.abilities import NO_NEEDS, Abilities, Needs
+from fastclf.backends.disk import Disk
 from fastclf.backends.levels import Level
+from fastclf.backends.parted import Job, Layout, PartedRanking, Pooling
+from fastclf.backends.runs import Lane, make_runs
+from fastclf.backends.site import Site
 from fastclf.engine import memory as room
-from fastclf.engine.rows import MAX_ROWS
 from fastclf.inference.joins import Joins
 from fastclf.inputs import frames, key_values
 from fastclf.inputs.clusters import Clusters
 from fastclf.inputs.intake import Findings, intake
 from fastclf.inputs.request import Request
 from fastclf.inputs.sources import Source
+
+TASK_MEMORY = 10**9  # on Dask, unless the user sets a limit
 
 
 class Placement(NamedTuple):
@@ -45,15 +50,17 @@ def sort(source: Source, request: Request, placement: Placement) -> Sorted:
 
 def _sort(source: Source, request: Request, placement: Placement) -> Sorted:
     if placement.scheduler is not None or frames.is_dask(source.data):
-        return _on_dask(source, request, placement)
+        from fastclf.backends.dask import Dask
+
+        site, limit = Dask(placement.scheduler), placement.memory_limit or TASK_MEMORY
+        return _in_parts(site, source, request, limit, placement.needs)
     if placement.memory_limit is None and not source.rereads:
         return _in_memory(source.data, source, request)
     limit = placement.memory_limit or room.available()
-    held, rest = source.read(request, min(limit // disk.row_bytes(request), MAX_ROWS // 2))
-    if rest is None:
-        return _in_memory(pl.concat(held), source, request)
-    disk.ABILITIES.require(placement.needs)
-    return Sorted(*disk.spill(held, rest, request, limit), disk.ABILITIES)
+    reading = source.read(request, budget.rows_in_memory(request, limit))
+    if reading.rest is None:
+        return _in_memory(pl.concat(reading.held), source, request)
+    return _in_parts(Disk(reading), source, request, limit, placement.needs)
 
 
 def _in_memory(table: Any, source: Source, request: Request) -> Sorted:
@@ -65,14 +72,12 @@ def _in_memory(table: Any, source: Source, request: Request) -> Sorted:
     return Sorted(batch.findings, levels, memory.ABILITIES, Joins(clusters))
 
 
-def _on_dask(source: Source, request: Request, placement: Placement) -> Sorted:
-    from fastclf.backends import dask
-
-    dask.ABILITIES.require(placement.needs)
-    client = dask.Scheduler(placement.scheduler)
-    rows = disk.part_rows(request, placement.memory_limit or 10**9)
-    if frames.is_dask(source.data):
-        batches = dask.partitions_of(source.data, request)
-    else:
-        batches = dask.slices_of(source.plan(request), rows, client)
-    return Sorted(*dask.on_dask(batches, request, rows, client), dask.ABILITIES)
+def _in_parts(site: Site, source: Source, request: Request, limit: int, needs: Needs) -> Sorted:
+    site.abilities.require(needs)
+    batches = site.batches(source, request, budget.run_rows(request, limit))
+    census, runs = make_runs(site, batches, request)
+    job, levels = Job(site, runs, budget.part_rows(request, limit)), []
+    for level, (keys, scales) in enumerate(zip(census.keys, census.scales, strict=True)):
+        layouts = [Layout.of(job, Pooling(Lane(level, i)), scale) for i, scale in enumerate(scales)]
+        levels.append(Level(keys, [PartedRanking(layout) for layout in layouts]))
+    return Sorted(census.findings, levels, site.abilities)

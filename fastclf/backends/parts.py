@@ -1,96 +1,104 @@
-"""A model whose sorted rows are in parts that are kept somewhere else."""
+"""A sample sort of one lane over all the runs.
+
+    runs --probes--> cuts --exchange--> slices --settle--> parts
+
+A *part* is a range of the lane's (segment, score) order, small enough to sort. Each run's slice of
+it comes with its ties merged, so not even a constant score makes a part large.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import polars as pl
+import numpy as np
 
-from fastclf.backends.levels import Level
-from fastclf.backends.runs import Census, Part, Plan
-from fastclf.engine.block import Block, Ledger, Place
+from fastclf.backends.runs import Lane
+from fastclf.backends.site import Handle, Record, Site
+from fastclf.engine.block import Block, Ledger
+from fastclf.engine.collapse import cut, is_counted, join, merge_ties, row_codes
 from fastclf.engine.keys import Scale
-from fastclf.engine.ranking import MemoryRanking, Ranking
-from fastclf.engine.reduction import Columns, Partial, Reduction, merge_each
+from fastclf.engine.ranking import rank
+from fastclf.engine.rows import Codes, Sample
 from fastclf.engine.types import IntArray
-from fastclf.errors import InputError
 
-Task = Callable[[Part], list[Partial]]
-Runner = Callable[[Sequence[Task], Sequence[Any]], list[list[Partial]]]
-"""Runs each task on the part behind each handle, wherever that is."""
+PROBES_A_PART = 256  # which makes parts equal to within about 6%
 
-Summary = tuple[Ledger, int] | None  # of a part: its ledger and its rows
+BLOCKS, SUMMARY = "blocks", "summary"
+SLICES = "slices"  # how many rows each run gave, in the order in which the tags number them
 
 
-def summary(part: Part | None) -> Summary:
-    return None if part is None else (part.ledger, sum(len(block.keys) for block in part.blocks))
-
-
-class Stored(NamedTuple):
-    """A part: its handle, its ledger and rows, and how to make a ranking of it at a given place."""
-
-    handle: Any
+class Summary(NamedTuple):
     ledger: Ledger
     rows: int
-    opened: Callable[[list[Block], Scale, Place], MemoryRanking] = MemoryRanking
+    counted: bool
 
 
-class PartedRanking(Ranking):
-    """Parts are stitched as a ranking's blocks are, so every reduction runs on them unchanged."""
+class Part(NamedTuple):
+    """`number` counts the cuts before it. The record has `BLOCKS`, `SUMMARY` and `SLICES`."""
 
-    def __init__(
-        self, parts: Sequence[Stored], scale: Scale, sizes: Columns, runner: Runner
-    ) -> None:
-        super().__init__([p.ledger for p in parts], scale, sum(p.rows for p in parts), Place())
-        self._parts, self._runner = parts, runner
-        self.sizes = sizes  # merged ties no longer say how many rows they were
-
-    def partials(self, reductions: Sequence[Reduction]) -> list[Partial]:
-        placed = zip(self._parts, self.places, strict=True)
-        tasks = [partial(_reduce, reductions, p.opened, self.scale, place) for p, place in placed]
-        return merge_each(reductions, self._runner(tasks, [p.handle for p in self._parts]))
-
-    def merged(self, groups: IntArray) -> Ranking:
-        raise InputError("Pooling segments that are kept in parts needs overall=True.")
-
-    def only(self, segments: IntArray) -> "PartedRanking":
-        parts = []
-        for index, pieces in self._pieces(segments):
-            handle, ledger, rows, opened = self._parts[index]
-            parts.append(Stored(handle, ledger.take(pieces), rows, partial(_some, opened, pieces)))
-        return PartedRanking(
-            parts, self.scale, [sizes[segments] for sizes in self.sizes], self._runner
-        )
+    number: int
+    record: Handle
+    summary: Summary
 
 
-def _reduce(
-    reductions: Sequence[Reduction],
-    opened: Callable[..., MemoryRanking],
-    scale: Scale,
-    place: Place,
-    part: Part,
-) -> list[Partial]:
-    return opened(part.blocks, scale, place).partials(reductions)
+def make_parts(
+    site: Site, runs: Sequence[Handle], lane: Lane, scale: Scale, rows: int
+) -> tuple[IntArray, list[Part]]:
+    """The cuts, as 2 x cuts of segments and keys, and the parts of about `rows` rows."""
+    stride = max(rows // PROBES_A_PART, 1)
+    probing = [site.task(partial(_probe, lane, stride, i), run) for i, run in enumerate(runs)]
+    probes, every = np.hstack(site.compute("Sampling", probing)), rows // stride
+    cuts = np.unique(probes[:, np.lexsort(probes[::-1])[every::every]], axis=1)
+
+    senders = [site.task(partial(_slicer, lane, cuts), run) for run in runs]
+    received = site.exchange(senders, cuts.shape[1] + 1)
+    records = site.keep("Sorting", [site.task(partial(settle, scale), some) for some in received])
+    summaries = site.compute("Sorting", [site.task(_summary, record) for record in records])
+    found = enumerate(zip(records, summaries, strict=True))
+    return cuts, [Part(number, record, summary) for number, (record, summary) in found if summary]
 
 
-def _some(
-    opened: Callable[..., MemoryRanking],
-    pieces: IntArray,
-    blocks: list[Block],
-    scale: Scale,
-    place: Place,
-) -> MemoryRanking:
-    return opened(blocks, scale, Place()).only(pieces, place)
+def _probe(lane: Lane, stride: int, seed: int, run: Record) -> IntArray:
+    """Every so many rows' segments and keys. Like runs would all give the same from one start."""
+    if (block := lane.rows(run)) is None:
+        return np.empty((2, 0), np.int64)
+    rows = np.arange(np.random.default_rng(seed).integers(stride), len(block.keys), stride)
+    return np.array([block.ledger.codes[block.ends.searchsorted(rows, "right")], block.keys[rows]])
 
 
-def levels(
-    census: Census, plan: Plan, handles: Sequence[Any], summaries: Sequence[Summary], runner: Runner
-) -> list[Level]:
-    lanes = []
-    for lane, scale in enumerate(plan.scales):
-        found = zip(plan.lanes, handles, summaries, strict=True)
-        stored = [Stored(handle, *known) for i, handle, known in found if i == lane and known]
-        lanes.append(PartedRanking(stored, scale, list(census.sizes[lane]), runner))
-    models = len(plan.request.scores)
-    by_level = [lanes[first : first + models] for first in range(0, len(lanes), models)]
-    return [Level(*pair) for pair in zip([census.keys, pl.DataFrame()], by_level, strict=False)]
+def bounds(block: Block, cuts: IntArray) -> list[int]:
+    """The row at which each part starts in a run's block, and where the last ends."""
+    codes, edges = block.ledger.codes, np.append(0, block.ends)
+    starts, stops = (edges[codes.searchsorted(cuts[0], side)] for side in ("left", "right"))
+    pieces = zip(starts, stops, cuts[1], strict=True)
+    found = [int(start + block.keys[start:stop].searchsorted(key)) for start, stop, key in pieces]
+    return [0, *found, len(block.keys)]
+
+
+def _slicer(lane: Lane, cuts: IntArray, run: Record) -> Callable[[int], Block | None]:
+    block = lane.rows(run)
+    return partial(_slice, lane, run, [] if block is None else bounds(block, cuts))
+
+
+def _slice(lane: Lane, run: Record, edges: list[int], part: int) -> Block | None:
+    if not edges or edges[part] == edges[part + 1] or (block := lane.rows(run)) is None:
+        return None
+    return merge_ties(cut(block, edges[part], edges[part + 1]))
+
+
+def settle(scale: Scale, slices: dict[int, Block]) -> Record:
+    """Sort one part."""
+    if not slices:
+        return {}
+    sizes, rows = {run: len(block.keys) for run, block in slices.items()}, join([*slices.values()])
+    low, high = int(rows.ledger.codes.min()), int(rows.ledger.codes.max())
+    codes = Codes(row_codes(rows), low, high) if low < high else Codes()
+    labels, carried = rows.labels.astype(np.uint8), (rows.payloads, rows.frequencies)
+    ranking = rank(Sample(labels, rows.keys, scale.of_keys, rows.weights, codes, *carried))
+    ledger = Ledger(ranking.codes + low, np.array(ranking.totals))
+    summary = Summary(ledger, ranking.rows, is_counted(rows))
+    return {BLOCKS: ranking.blocks, SUMMARY: summary, SLICES: sizes}
+
+
+def _summary(part: Record) -> Summary | None:
+    return part.get(SUMMARY)

@@ -1,12 +1,17 @@
-"""Sorted rows as flat arrays, as they are or with each tie merged into one row a class."""
+"""Cut and join sorted rows, as they are or with each tie merged into one row a class."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastclf.engine.block import Block, Ledger, Place
+from fastclf.engine.keys import KEYS
 from fastclf.engine.ranking import Ranking
-from fastclf.engine.reduction import Collect, Columns
-from fastclf.engine.table import Table
+from fastclf.engine.reduction import Partial, Reduction
+from fastclf.engine.rows import COPIES, NO_PAYLOADS, NO_WEIGHTS, Payloads
+from fastclf.engine.table import Table, lengths
 from fastclf.engine.types import Array, FloatArray, IntArray
 
 
@@ -18,38 +23,145 @@ class Flat(NamedTuple):
     tags: Array
     weights: FloatArray
     copies: FloatArray
+    payloads: Payloads = NO_PAYLOADS
+
+    @classmethod
+    def of(cls, block: Block) -> "Flat":
+        columns = block.keys, block.tags, block.weights, block.copies
+        return cls(row_codes(block), *columns, block.payloads)
 
     def cut(self, start: int, stop: int) -> "Flat":
-        columns: list[Array] = [column[start:stop] for column in self]
-        return Flat(*columns)
+        rows = slice(start, stop)
+        columns = self.segments, self.keys, self.tags, self.weights, self.copies
+        payloads = {name: column[rows] for name, column in self.payloads.items()}
+        return Flat._make([*(column[rows] for column in columns), payloads])
 
 
 def flatten(ranking: Ranking) -> Flat:
-    return Flat(*ranking.reduce(Collect(_as_it_is)))
+    return Flat.of(as_block(ranking))
 
 
 def collapse(ranking: Ranking) -> Flat:
-    """The tags keep only their label. The result does not depend on the input's row order."""
-    if ranking.steps.sum() == ranking.rows:
-        return flatten(ranking)
-    return Flat(*ranking.reduce(Collect(_merged)))
+    """Tags may keep only their label. The result does not depend on the input's row order."""
+    return Flat.of(as_block(ranking, merge_ties))
 
 
-def _as_it_is(table: Table) -> Columns:
-    block = table.block
-    return table.segment_numbers(block.ends), block.keys, block.tags, block.weights, block.copies
+def as_block(ranking: Ranking, change: Callable[[Block], Block] = lambda block: block) -> Block:
+    """All the rows in one block, whose codes are the segments' numbers."""
+    blocks: Any = ranking.reduce(_Blocks(change))
+    return join(blocks)
 
 
-def _merged(table: Table) -> Columns:
-    block, (ends, keys, pos, neg) = table.block, table.steps
-    weights = np.column_stack([neg, pos]).ravel()
-    cells = np.flatnonzero(weights)
-    if len(block.weights) and not block.frequencies:
+@dataclass(frozen=True)
+class _Blocks(Reduction):
+    """Lists whole blocks, where other reductions list columns."""
+
+    change: Callable[[Block], Any]
+    in_order = True
+
+    def partial(self, table: Table) -> Partial:
+        numbers = np.arange(table.segments.start, table.segments.stop, dtype=np.uint32)
+        return Partial(0, [self.change(recoded(table.block, numbers))])
+
+    def merge(self, parts: Sequence[Partial]) -> Partial:
+        return Partial(0, [block for part in parts for block in part.columns])
+
+
+def recoded(block: Block, codes: Array) -> Block:
+    return block._replace(ledger=Ledger(codes, block.ledger.sums))
+
+
+def row_codes(block: Block) -> Array:
+    return np.repeat(block.ledger.codes, lengths(block.ends))
+
+
+def is_counted(block: Block) -> bool:
+    """Whether each unit of weight is one observation."""
+    return block.frequencies or not len(block.weights)
+
+
+def cut(block: Block, start: int, stop: int) -> Block:
+    """Some consecutive rows, at least one."""
+    first, last = block.ends.searchsorted(np.array([start, stop - 1], np.uint32), "right")
+    rows, pieces = slice(start, stop), slice(first, last + 1)
+    ends = np.minimum(block.ends[pieces], stop) - np.uint32(start)
+    payloads = {name: column[rows] for name, column in block.payloads.items()}
+    columns = block.keys[rows], block.tags[rows], block.weights[rows]
+    return Block.of(*columns, ends, block.ledger.codes[pieces], payloads, block.frequencies)
+
+
+def join(blocks: Sequence[Block]) -> Block:
+    """One block's rows after another's. Neighbouring pieces of one code become one piece."""
+
+    def or_ones(columns: list[FloatArray]) -> FloatArray:
+        if not any(map(len, columns)):
+            return NO_WEIGHTS.copy()
+        pairs = zip(columns, blocks, strict=True)
+        return np.concatenate([c if len(c) else np.ones(len(block.keys)) for c, block in pairs])
+
+    counted, weights = all(map(is_counted, blocks)), or_ones([b.weights for b in blocks])
+    payloads = {
+        name: np.concatenate([block.payloads[name] for block in blocks])
+        for name in blocks[0].payloads
+        if name != COPIES
+    }
+    if not counted and len(copies := or_ones([block.copies for block in blocks])):
+        payloads[COPIES] = copies
+
+    codes = np.concatenate([block.ledger.codes for block in blocks])
+    starts = np.flatnonzero(np.append(True, codes[1:] != codes[:-1]))
+    sums = np.add.reduceat(np.hstack([block.ledger.sums for block in blocks]), starts, axis=1)
+    sizes = np.add.reduceat(np.concatenate([lengths(block.ends) for block in blocks]), starts)
+    return Block(
+        np.concatenate([block.keys for block in blocks]),
+        np.concatenate([block.tags for block in blocks]),
+        weights,
+        sizes.cumsum(dtype=np.uint32),
+        Ledger(codes[starts], sums),
+        sum(block.steps for block in blocks),
+        payloads,
+        counted and len(weights) > 0,
+    )
+
+
+def merge_ties(block: Block) -> Block:
+    """One row for each class of each step, negative first. Weights and payloads add up."""
+    if block.steps == len(block.keys):
+        return block
+    table = Table.at(block, Place(), KEYS)
+    cells = _cells(table)
+
+    def merged(values: FloatArray) -> FloatArray:
+        _, _, pos, neg = table.tally(values)
+        return np.column_stack([neg, pos]).ravel()[cells]
+
+    payloads = {name: merged(values) for name, values in block.payloads.items() if name != COPIES}
+    ends, keys, pos, neg = table.steps
+    if not is_counted(block):
         # Rows of unequal weight vary as much as (sum w)^2 / sum(w^2) equal ones (Kish).
         squares = np.square(block.weights / table.by_row(pos, neg))
-        _, _, of_pos, of_neg = table.tally(squares / block.copies if len(block.copies) else squares)
-        copies = 1 / np.column_stack([of_neg, of_pos]).ravel()[cells]
-    else:
-        copies = weights[cells]
-    labels, steps = (cells & 1).astype(np.uint32), cells >> 1
-    return table.segment_numbers(ends)[steps], keys[steps], labels, weights[cells], copies
+        payloads[COPIES] = 1 / merged(squares / block.copies if len(block.copies) else squares)
+    return Block(
+        keys[cells >> 1],
+        (cells & 1).astype(np.uint32),
+        merged(block.weights),
+        cells.searchsorted(2 * ends.astype(np.int64)).astype(np.uint32),
+        block.ledger,
+        block.steps,
+        payloads,
+        is_counted(block),
+    )
+
+
+def unmerge(block: Block, values: FloatArray) -> FloatArray:
+    """Give each row of `block` the value of its row in `merge_ties(block)`."""
+    if block.steps == len(block.keys):
+        return values
+    table, by_cell = Table.at(block, Place(), KEYS), np.zeros(2 * block.steps)
+    by_cell[_cells(table)] = values
+    return table.by_row(by_cell[1::2].copy(), by_cell[::2].copy())
+
+
+def _cells(table: Table) -> IntArray:
+    """Each step and class that has rows, as 2 x step + label."""
+    return np.flatnonzero(np.column_stack([table.steps.neg > 0, table.steps.pos > 0]))

@@ -19,6 +19,21 @@ class Reading(NamedTuple):
     held: deque[pl.DataFrame]
     rest: Iterator[pl.DataFrame] | None
 
+    def batches(self, rows: int) -> Iterator[pl.DataFrame]:
+        """All the rows, `rows` at a time, letting go of each batch as it is passed on."""
+        held, rest = self.held, self.rest or iter(())
+        pending: list[pl.DataFrame] = []
+        room = rows
+        while (batch := held.popleft() if held else next(rest, None)) is not None:
+            pending.append(batch.head(room))
+            if batch.height > room:
+                held.appendleft(batch.slice(room))
+            if not (room := room - pending[-1].height):
+                yield pl.concat(pending)
+                pending, room = [], rows
+        if pending:
+            yield pl.concat(pending)
+
 
 def start_reading(frame: pl.LazyFrame, most: int) -> Reading:
     """Read until there are over `most` rows. There is always a batch, if only an empty one."""

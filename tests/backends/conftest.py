@@ -1,8 +1,8 @@
 import pytest
 
-from fastclf.backends import disk
+from fastclf.backends import budget
 
 
 @pytest.fixture(autouse=True)
 def _small_parts(monkeypatch):
-    monkeypatch.setattr(disk, "PART_ROWS", range(300, 301))
+    monkeypatch.setattr(budget, "PART_ROWS", range(300, 301))

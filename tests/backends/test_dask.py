@@ -43,7 +43,7 @@ def test_a_giant_segment_is_split_across_a_real_cluster(client):
         ev = fc.evaluate(on_dask(data), **OPTIONS)
         assert_same_answers(ev, fc.evaluate(data, **OPTIONS))
     parts = futures_of(
-        [part.handle for ranking in ev.state.levels[0].rankings for part in ranking._parts]
+        [part.record for ranking in ev.state.levels[0].rankings for part in ranking.parts]
     )
     held = {worker for workers in client.who_has(parts).values() for worker in workers}
     assert len(held) == 2

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 import fastclf as fc
-from fastclf.backends import runs
-from fastclf.backends.parts import PartedRanking
+from fastclf.backends import parts
+from fastclf.backends.parted import PartedRanking
 from fastclf.engine import memory
 from tests.backends.common import SHAPES, assert_same_answers, shaped
 from tests.support import assert_same, engine, python, synthetic
@@ -30,16 +30,15 @@ def test_results_equal_those_in_memory(shape, weight):
     data, options = shaped(shape), {"weight": weight, "overall": True}
     with engine(100):
         ev = spilled(data.lazy(), **options)
-    assert max(ledger.sums.size for ledger in ev.state.levels[0].rankings[0].ledgers) < 2000
     assert_same_answers(ev, fc.evaluate(data, **OPTIONS, **options))
 
 
 def test_no_part_is_large_even_if_every_score_is_equal(monkeypatch):
-    sizes, settle = [], runs.settle
+    sizes, settle = [], parts.settle
     monkeypatch.setattr(
-        runs,
+        parts,
         "settle",
-        lambda s, *rest: sizes.append(sum(len(f.keys) for f in s)) or settle(s, *rest),
+        lambda scale, s: sizes.append(sum(len(b.keys) for b in s.values())) or settle(scale, s),
     )
     for shape in SHAPES:
         spilled(shaped(shape))
@@ -133,12 +132,14 @@ def test_scratch_is_private_and_goes_away(tmp_path, monkeypatch, trouble):
 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     if trouble:
-        monkeypatch.setattr(runs, "settle", interrupt)
+        monkeypatch.setattr(parts, "settle", interrupt)
         with pytest.raises(trouble):
             spilled(synthetic(2000))
     else:
         ev = spilled(synthetic(2000))
-        assert [os.stat(link).st_mode & 0o077 for link in scratch()] == [0]
+        ev.counts()
+        modes = [os.stat(link).st_mode & 0o077 for link in scratch()]
+        assert modes == [0] * 4  # the runs, their segments' numbers, and each model's parts
         assert not list(tmp_path.iterdir())
         del ev
         gc.collect()

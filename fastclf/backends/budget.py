@@ -1,0 +1,38 @@
+"""How many rows a memory limit allows at each step."""
+
+from fastclf.engine.rows import MAX_ROWS
+from fastclf.inputs.request import Request
+
+PART_ROWS = range(100_000, 4_000_001)  # fewer would cost runs x parts slices; more gains nothing
+
+
+def rows_in_memory(request: Request, limit: int) -> int:
+    """The most that can be evaluated at once, with room to spare."""
+    sorts = 1 + request.overall + bool(getattr(request, "group", None))  # a slicing needs none
+    return min(limit // _row_bytes(request, sorts), MAX_ROWS // 2)
+
+
+def run_rows(request: Request, limit: int) -> int:
+    return _within(limit, _row_bytes(request, len(request.groupings)))
+
+
+def part_rows(request: Request, limit: int) -> int:
+    return _within(limit, 48 + _lane_bytes(request))
+
+
+def _within(limit: int, row_bytes: int) -> int:
+    """Two tasks run at once, and each has its rows twice over."""
+    return min(max(limit // (4 * row_bytes), PART_ROWS[0]), PART_ROWS[-1])
+
+
+def _row_bytes(request: Request, sorts: int) -> int:
+    models = len(request.classes or request.scores)
+    columns = len(request.columns) + models - len(request.scores)  # one column may hold all classes
+    lanes = models * sorts * (2 if request.counts else 1)
+    return 24 * columns + 16 * bool(request.by) + lanes * _lane_bytes(request)
+
+
+def _lane_bytes(request: Request) -> int:
+    """For each sorted row of one model."""
+    weighted = request.weight is not None or bool(request.counts)
+    return 12 + 8 * weighted + 8 * (request.amount is not None)

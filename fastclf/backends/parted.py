@@ -1,0 +1,151 @@
+"""A model whose sorted rows are in parts, which a site keeps."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastclf.backends.parts import BLOCKS, Part, make_parts
+from fastclf.backends.runs import Lane
+from fastclf.backends.site import Handle, Record, Site
+from fastclf.engine.block import Block, Place
+from fastclf.engine.collapse import as_block, recoded
+from fastclf.engine.keys import KEYS, Scale
+from fastclf.engine.ranking import MemoryRanking, Ranking
+from fastclf.engine.reduction import Columns, Partial, Reduction, merge_each
+from fastclf.engine.types import FloatArray, IntArray
+
+
+class Job(NamedTuple):
+    site: Site
+    runs: Sequence[Handle]
+    part_rows: int
+
+
+class Pooling(NamedTuple):
+    """A lane, with its segment s as part of segment `groups[s]`, or left out where that is -1."""
+
+    lane: Lane
+    groups: IntArray | None = None
+
+    def rows(self, run: Record) -> Block | None:
+        block = self.lane.rows(run)
+        if block is None or self.groups is None:
+            return block
+        groups = self.groups[block.ledger.codes]
+        present = np.unique(groups[groups >= 0]).astype(np.uint32)
+        if not len(present):
+            return None
+        own = np.where(groups < 0, -1, present.searchsorted(groups))
+        return recoded(as_block(MemoryRanking([block], KEYS).merged(own)), present)
+
+    def as_run(self, run: Record) -> Record:
+        block = self.rows(run)
+        return {} if block is None else {self.lane: block, self.lane.level: block.ledger.codes}
+
+
+class Layout(NamedTuple):
+    """Which rows of the runs are in some parts, and where they were cut."""
+
+    job: Job
+    pooling: Pooling
+    scale: Scale
+    cuts: IntArray
+    parts: Sequence[Part]
+
+    @classmethod
+    def of(cls, job: Job, pooling: Pooling, scale: Scale) -> "Layout":
+        site, runs, rows = job
+        if pooling.groups is not None:
+            runs = site.keep("Pooling", [site.task(pooling.as_run, run) for run in runs])
+        return cls(job, pooling, scale, *make_parts(site, runs, pooling.lane, scale, rows))
+
+    @property
+    def segments(self) -> int:
+        return int(self.parts[-1].summary.ledger.codes[-1]) + 1
+
+
+class Window(NamedTuple):
+    """How a task sees a part: which of its pieces, if not all, and at what place."""
+
+    pieces: IntArray | None
+    scale: Scale
+    place: Place
+
+    def open(self, part: Record) -> Ranking:
+        if self.pieces is None:
+            return MemoryRanking(part[BLOCKS], self.scale, self.place)
+        return MemoryRanking(part[BLOCKS], self.scale).only(self.pieces, self.place)
+
+
+class PartedRanking(Ranking):
+    """Parts are stitched as a ranking's blocks are, so every reduction runs on them unchanged.
+
+    It has the layout's `chosen` segments: by default, all.
+    """
+
+    def __init__(self, layout: Layout, chosen: IntArray | None = None) -> None:
+        self.layout, self.site = layout, layout.job.site
+        self.chosen = np.arange(layout.segments) if chosen is None else chosen
+        self.parts, ledgers, wanted = [], [], []
+        for part in layout.parts:
+            ledger = part.summary.ledger
+            first, count = int(ledger.codes[0]), len(ledger.codes)
+            pieces = self.chosen[slice(*self.chosen.searchsorted([first, first + count]))] - first
+            if len(pieces):
+                self.parts.append(part)
+                ledgers.append(ledger if len(pieces) == count else ledger.take(pieces))
+                wanted.append(None if len(pieces) == count else pieces)
+        rows = sum(part.summary.rows for part in self.parts)
+        super().__init__(ledgers, layout.scale, rows, Place())
+        placed = zip(wanted, self.places, strict=True)
+        self.windows = [Window(pieces, self.scale, place) for pieces, place in placed]
+
+    def partials(self, reductions: Sequence[Reduction]) -> list[Partial]:
+        tasks = [
+            self.site.task(partial(_reduce, reductions, window), part.record)
+            for part, window in zip(self.parts, self.windows, strict=True)
+        ]
+        return merge_each(reductions, self.site.compute("Counting", tasks))
+
+    def only(self, segments: IntArray) -> "PartedRanking":
+        view = PartedRanking(self.layout, self.chosen[segments])
+        view.parent = self
+        return view
+
+    def merged(self, groups: IntArray) -> "PartedRanking":
+        """The runs are regrouped and cut into new parts, so rows can still be traced to them."""
+        job, (lane, earlier), *_ = self.layout
+        of_layout = np.full(self.layout.segments + 1, -1)  # the last entry serves those left out
+        of_layout[self.chosen] = groups
+        pooling = Pooling(lane, of_layout if earlier is None else of_layout[earlier])
+        return PartedRanking(Layout.of(job, pooling, self.scale))
+
+    @property
+    def counted(self) -> bool:
+        return all(part.summary.counted for part in self.parts)
+
+    @cached_property
+    def sizes(self) -> Columns:
+        """From the runs, since merged ties of sampled rows no longer say how many they were."""
+        if self.counted:
+            return self.totals
+        count = partial(_sizes, self.layout.pooling, self.layout.segments)
+        tasks = [self.site.task(count, run) for run in self.layout.job.runs]
+        return list(self.site.fold("Counting", add, tasks)[:, self.chosen])
+
+
+def add(*terms: FloatArray) -> FloatArray:
+    return sum(terms[1:], terms[0])
+
+
+def _reduce(reductions: Sequence[Reduction], window: Window, part: Record) -> list[Partial]:
+    return window.open(part).partials(reductions)
+
+
+def _sizes(pooling: Pooling, segments: int, run: Record) -> FloatArray:
+    sizes = np.zeros((2, segments))
+    if (block := pooling.rows(run)) is not None:
+        sizes[:, block.ledger.codes] = MemoryRanking([block], KEYS).sizes
+    return sizes
