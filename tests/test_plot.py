@@ -89,7 +89,7 @@ def test_one_class_and_infinite_scores_still_draw(name):
 
 @pytest.mark.parametrize("limit", [None, 1])
 def test_a_choice_of_segments_keeps_their_results(limit, monkeypatch):
-    monkeypatch.setattr("fastclf.backends.disk.PART_ROWS", range(100, 101))
+    monkeypatch.setattr("fastclf.backends.budget.PART_ROWS", range(100, 101))
     with engine(40):
         ev = fc.evaluate(
             synthetic(segments=9), label="y", score="a", by="g", weight="w", memory_limit=limit

@@ -14,6 +14,7 @@ class Ability(Enum):
     PAIR = "Raise memory_limit, or compare on a sample that fits."
     SEARCH = "Raise memory_limit, or search a sample that fits."
     WIDE_SCORES = "Cast the scores to Float64, or to a Decimal with fewer places."
+    WHOLE_COLUMNS = "Add that key to the data as a column first."
     PICKLE = "Save its results, or its counts(), instead."
 
 

@@ -1,24 +1,26 @@
 """From a source to sorted levels, on whichever back end suits the job."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from fastclf.backends import budget, memory
 from fastclf.backends.abilities import NO_NEEDS, Abilities, Needs
+from fastclf.backends.clusters import MemoryClusters
 from fastclf.backends.disk import Disk
+from fastclf.backends.joins import PartedJoins
 from fastclf.backends.levels import Level
-from fastclf.backends.parted import Job, Layout, PartedRanking, Pooling
-from fastclf.backends.runs import Lane, make_runs
+from fastclf.backends.parted import Layout, PartedRanking, Pooling
+from fastclf.backends.runs import Job, Lane, make_runs
 from fastclf.backends.site import Site
 from fastclf.engine import memory as room
-from fastclf.inference.joins import Joins
-from fastclf.inputs import frames, key_values
-from fastclf.inputs.clusters import Clusters
+from fastclf.inference.joins import Joins, MemoryJoins
+from fastclf.inputs import frames, key_values, slicing
 from fastclf.inputs.intake import Findings, intake
 from fastclf.inputs.request import Request
-from fastclf.inputs.sources import Source
+from fastclf.inputs.sources import Source, with_key_inputs
 
 TASK_MEMORY = 10**9  # on Dask, unless the user sets a limit
 
@@ -37,7 +39,7 @@ class Sorted(NamedTuple):
     findings: Findings
     levels: Sequence[Level]
     abilities: Abilities
-    joins: Joins = Joins()
+    joins: Joins
 
 
 def sort(source: Source, request: Request, placement: Placement) -> Sorted:
@@ -66,18 +68,30 @@ def _sort(source: Source, request: Request, placement: Placement) -> Sorted:
 def _in_memory(table: Any, source: Source, request: Request) -> Sorted:
     batch = intake(table, request)
     batch.findings.verdict(request)
-    levels = memory.sort_batch(batch, request)
-    reread: Any = levels[0].rankings if source.rereads else ()
-    clusters = Clusters(source, request, batch.findings.rows, batch.origin, reread)
-    return Sorted(batch.findings, levels, memory.ABILITIES, Joins(clusters))
+    levels = memory.sort_batch(batch, request, ordered=False)
+    clusters = MemoryClusters(source, request, batch.findings.rows, batch.origin, levels)
+    return Sorted(batch.findings, levels, memory.ABILITIES, MemoryJoins(clusters))
 
 
 def _in_parts(site: Site, source: Source, request: Request, limit: int, needs: Needs) -> Sorted:
     site.abilities.require(needs)
-    batches = site.batches(source, request, budget.run_rows(request, limit))
+    rows = budget.run_rows(request, limit)
+    batches = site.batches(source, request, rows)
+    request = slicing.with_cuts(request, partial(_tables, site, source, request, rows))
     census, runs = make_runs(site, batches, request)
-    job, levels = Job(site, runs, budget.part_rows(request, limit)), []
+    used, part_rows = census.findings.used, budget.part_rows(request, limit)
+    job, levels = Job(site, source, request, runs, used, rows, part_rows), []
     for level, (keys, scales) in enumerate(zip(census.keys, census.scales, strict=True)):
         layouts = [Layout.of(job, Pooling(Lane(level, i)), scale) for i, scale in enumerate(scales)]
         levels.append(Level(keys, [PartedRanking(layout) for layout in layouts]))
-    return Sorted(census.findings, levels, site.abilities)
+    return Sorted(census.findings, levels, site.abilities, PartedJoins(job))
+
+
+def _tables(
+    site: Site, source: Source, request: Request, rows: int, columns: Sequence[str]
+) -> Iterable[Any]:
+    """Some columns of all the rows, brought to this process a batch at a time."""
+    request = with_key_inputs(request, columns)
+    if not frames.is_dask(source.data):
+        return source.read(request, 0).batches(rows)
+    return (site.compute("Reading", [batch])[0] for batch in site.batches(source, request, rows))

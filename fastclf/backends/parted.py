@@ -2,25 +2,19 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastclf.backends.parts import BLOCKS, Part, make_parts
-from fastclf.backends.runs import Lane
-from fastclf.backends.site import Handle, Record, Site
+from fastclf.backends.runs import Job, Lane
+from fastclf.backends.site import Record
 from fastclf.engine.block import Block, Place
 from fastclf.engine.collapse import as_block, recoded
 from fastclf.engine.keys import KEYS, Scale
 from fastclf.engine.ranking import MemoryRanking, Ranking
 from fastclf.engine.reduction import Columns, Partial, Reduction, merge_each
 from fastclf.engine.types import FloatArray, IntArray
-
-
-class Job(NamedTuple):
-    site: Site
-    runs: Sequence[Handle]
-    part_rows: int
 
 
 class Pooling(NamedTuple):
@@ -56,10 +50,10 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, job: Job, pooling: Pooling, scale: Scale) -> "Layout":
-        site, runs, rows = job
+        site, runs = job.site, job.runs
         if pooling.groups is not None:
             runs = site.keep("Pooling", [site.task(pooling.as_run, run) for run in runs])
-        return cls(job, pooling, scale, *make_parts(site, runs, pooling.lane, scale, rows))
+        return cls(job, pooling, scale, *make_parts(site, runs, pooling.lane, scale, job.part_rows))
 
     @property
     def segments(self) -> int:
@@ -136,8 +130,8 @@ class PartedRanking(Ranking):
         return list(self.site.fold("Counting", add, tasks)[:, self.chosen])
 
 
-def add(*terms: FloatArray) -> FloatArray:
-    return sum(terms[1:], terms[0])
+def add(*terms: Any) -> Any:
+    return sum(terms)
 
 
 def _reduce(reductions: Sequence[Reduction], window: Window, part: Record) -> list[Partial]:

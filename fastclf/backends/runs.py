@@ -5,7 +5,7 @@ block for each `Lane`, and, under each level's number, what the job calls the ru
 """
 
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from fastclf.inputs import segments
 from fastclf.inputs.intake import Findings, intake
 from fastclf.inputs.request import Request
 from fastclf.inputs.scores import Dictionary
+from fastclf.inputs.sources import Source
 
 CENSUS, ORIGIN = "census", "origin"
 
@@ -48,7 +49,21 @@ class Census(NamedTuple):
     scales: Sequence[Sequence[Scale]] = ()
 
 
-def make_runs(site: Site, batches: Any, request: Request) -> tuple[Census, list[Handle]]:
+class Job(NamedTuple):
+    """The runs of `run_rows` rows that a source gave, of which `rows` were evaluated."""
+
+    site: Site
+    source: Source
+    request: Request
+    runs: Sequence[Handle]
+    rows: int
+    run_rows: int
+    part_rows: int
+
+
+def make_runs(
+    site: Site, batches: Iterable[Handle], request: Request
+) -> tuple[Census, list[Handle]]:
     make = partial(make_run, request, site.abilities)
     runs = site.keep("Reading", (site.task(make, batch) for batch in batches))
     censuses = [site.task(_census, run) for run in runs]
@@ -65,6 +80,10 @@ def make_run(request: Request, abilities: Abilities, table: Any) -> Record:
         return {CENSUS: Census(batch.findings)}
     if any(isinstance(sample.scale, Dictionary) for sample in batch.samples):
         abilities.require({Ability.WIDE_SCORES: "a score of more than 18 digits"})
+    if key := batch.findings.whole_column_key:
+        abilities.require(
+            {Ability.WHOLE_COLUMNS: f"the key {key!r}, which looks past its own row,"}
+        )
     levels = sort_batch(batch, request)
     scales = [[ranking.scale for ranking in level.rankings] for level in levels]
     census = Census(batch.findings, [level.keys for level in levels], scales)

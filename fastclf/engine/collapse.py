@@ -153,13 +153,9 @@ def merge_ties(block: Block) -> Block:
     )
 
 
-def unmerge(block: Block, values: FloatArray) -> FloatArray:
-    """Give each row of `block` the value of its row in `merge_ties(block)`."""
-    if block.steps == len(block.keys):
-        return values
-    table, by_cell = Table.at(block, Place(), KEYS), np.zeros(2 * block.steps)
-    by_cell[_cells(table)] = values
-    return table.by_row(by_cell[1::2].copy(), by_cell[::2].copy())
+def merged_steps(block: Block) -> IntArray:
+    """The step of each row of `merge_ties(block)`."""
+    return _cells(Table.at(block, Place(), KEYS)) >> 1
 
 
 def _cells(table: Table) -> IntArray:

@@ -1,67 +1,59 @@
 """The cluster column, which is only named when an interval is asked for."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
-from fastclf.engine.ranking import MemoryRanking
-from fastclf.engine.rows import Sample
 from fastclf.engine.types import Array
 from fastclf.errors import InputError
-from fastclf.inputs import segments
+from fastclf.inputs import key_values, segments
 from fastclf.inputs.columns import as_series, missing_rows
 from fastclf.inputs.faults import Fault
-from fastclf.inputs.intake import intake
-from fastclf.inputs.request import Request, check_columns
+from fastclf.inputs.intake import Findings
 from fastclf.inputs.sources import Source
 
 
-@dataclass(frozen=True)
-class Clusters:
-    """`rankings` are given if the source reads again, to check that its rows have stayed."""
+class ClusterCodes(NamedTuple):
+    """Each evaluated row's index among the distinct `values`, which are in order."""
 
-    source: Source
-    request: Request
-    rows: int
-    origin: Array | None
-    rankings: Sequence[MemoryRanking] = ()
-
-    def __call__(self, cluster: Any) -> Array:
-        """Each evaluated row's cluster, numbered in the order of the clusters' values."""
-        name = cluster if isinstance(cluster, str) else "cluster"
-        series = as_series(self._column(name) if isinstance(cluster, str) else cluster, name)
-        if len(series) != self.rows:
-            raise InputError(
-                f"cluster has {len(series):,} values, but the data {self.rows:,} rows."
-            )
-        if (nulls := missing_rows(series)) is not None:
-            rows = np.flatnonzero(nulls)
-            rows = rows if self.origin is None else np.intersect1d(rows, self.origin)
-            if len(rows):
-                remedy = "Give every row a cluster."
-                raise Fault(name, "is null or NaN", remedy, len(rows), int(rows[0]), None).error()
-        series = series if self.origin is None else series[self.origin]
-        return segments.groups(series.to_frame())[0].astype(np.uint32)
-
-    def _column(self, name: str) -> Any:
-        table = self.source.table(self.request, name)
-        check_columns([name], list(table.columns))
-        if self.rankings:
-            samples = intake(table, replace(self.request, by=())).samples
-            if len(samples) != len(self.rankings) or not all(map(_same, samples, self.rankings)):
-                raise InputError(
-                    f"The data came back changed or reordered when {name!r} was read. "
-                    "Collect it into a DataFrame, and evaluate that."
-                )
-        return table[name]
+    findings: Findings
+    codes: Array
+    values: pl.Series
 
 
-def _same(sample: Sample, ranking: MemoryRanking) -> bool:
-    keys = sample.scale.encode(sample.scores)
-    return len(keys) == ranking.rows and all(
-        np.array_equal(keys[rows := block.input_rows], block.keys)
-        and np.array_equal(sample.labels[rows], block.labels)
-        for block in ranking.blocks
+def given_clusters(values: Any, source: Source, rows: int) -> pl.Series:
+    """The user's array, if it can be matched to the source's `rows` rows by position."""
+    if not source.ordered:
+        raise InputError(
+            f"The rows of a {source.name} come in no sure order, so an array of clusters cannot "
+            "be matched to them. Add it as a column, and pass its name."
+        )
+    column = as_series(values, "cluster")
+    if len(column) != rows:
+        raise InputError(f"cluster has {len(column):,} values, but the data {rows:,} rows.")
+    return column
+
+
+def number_clusters(column: pl.Series, origin: Array | None, untyped: bool) -> ClusterCodes:
+    """`origin` lists the rows of `column` that were evaluated, if not all."""
+    findings = Findings(rows=len(column))
+    used = column if origin is None else column[origin]
+    codes, distinct = segments.groups(used.to_frame(), untyped)
+    values = distinct.to_series()
+    if key_values.needs_tidying(values, untyped):
+        values = key_values.tidied(values)
+    if (is_missing := missing_rows(values)) is not None:
+        rows = np.flatnonzero(is_missing[codes])
+        rows = rows if origin is None else np.unique(origin[rows])
+        remedy = "Give every row a cluster."
+        fault = Fault(column.name, "is null or NaN", remedy, len(rows), int(rows[0]), None)
+        findings.faults.append(fault)
+    return ClusterCodes(findings, codes.astype(np.uint32), values)
+
+
+def changed(name: str) -> InputError:
+    return InputError(
+        f"The data came back changed or reordered when {name!r} was read. "
+        "Collect it, or write it to a file, and evaluate that."
     )

@@ -2,15 +2,19 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from fastclf.errors import InputError
 from fastclf.inputs import frames
-from fastclf.inputs.columns import as_series
-from fastclf.inputs.request import MARKERS, Request, check_columns
+from fastclf.inputs.columns import as_series, is_wide
+from fastclf.inputs.request import MARKERS, Key, Request, check_columns
+
+_PROBED = 256  # values of a column. Reading all would slow every evaluation
 
 
 class Reading(NamedTuple):
@@ -47,13 +51,15 @@ def start_reading(frame: pl.LazyFrame, most: int) -> Reading:
 
 
 class Source:
-    """Columns that are in memory already. `table[name]` gives each."""
+    """Columns that are in memory already, or on Dask. `data[name]` gives each."""
 
     files: Sequence[Path] = ()
-    rereads = False  # whether `table` reads again, so that rows may have changed or moved
+    rereads = False  # whether the rows must be read, so that they may change between readings
 
     def __init__(self, data: Any, name: str) -> None:
         self.data, self.name = data, name
+        self.ordered = not (isinstance(data, pl.LazyFrame) or frames.is_dask(data))
+        self._probe = _probe(data)
 
     def prepare(self, request: Request) -> Request:
         """Check what can be without reading the rows, and fit `request` to this source."""
@@ -68,15 +74,24 @@ class Source:
     def read(self, request: Request, most: int) -> Reading:
         return start_reading(self.plan(request), most)
 
-    def table(self, request: Request, further: str) -> Any:
-        """All rows, with one more column."""
-        if not hasattr(self.data, "columns"):
-            raise InputError("This evaluation has no table to read from. Pass cluster as an array.")
-        return self.data
+    def widen(self, request: Request, name: str) -> Request:
+        """What to read, long after the evaluation, to get one more column with the rows."""
+        if not self.rereads:
+            if not hasattr(self.data, "columns"):
+                raise InputError(
+                    "This evaluation has no table to read from. Pass cluster as an array."
+                )
+            check_columns([name], list(self.data.columns))
+            if name in self._probe and _sample(self.data[name]) != self._probe[name]:
+                raise InputError(
+                    f"{name!r} has been written to since the evaluation, through an array that "
+                    "shares its memory. Evaluate again."
+                )
+        return with_key_inputs(request, [*request.key_inputs, name])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled evaluation leaves its data behind."""
-        return Source, (None, self.name)
+        return Source, (None, self.name), {"ordered": self.ordered}
 
 
 class Query(Source):
@@ -89,8 +104,30 @@ class Query(Source):
     def plan(self, request: Request) -> pl.LazyFrame:
         return frames.select(self.data, request.columns)
 
-    def table(self, request: Request, further: str) -> pl.DataFrame:
-        return frames.select(self.data, [*dict.fromkeys([*request.columns, further])]).collect()
+
+def with_key_inputs(request: Request, columns: Sequence[str]) -> Request:
+    """For reading only: a request that has these columns in place of those behind its keys."""
+    return replace(request, by_keys=(Key("", tuple(columns)),), slices=())
+
+
+def _probe(data: Any) -> dict[str, bytes]:
+    """A sample of each column that may share its memory with one of the user's NumPy arrays."""
+    if isinstance(data, pl.DataFrame):
+        columns = {c.name: c for c in data if c.dtype.is_numeric() or c.dtype.is_temporal()}
+    else:
+        columns = dict(data.items()) if hasattr(data, "iloc") else {}
+    return {name: _sample(column) for name, column in columns.items()}
+
+
+def _sample(column: Any) -> bytes:
+    if isinstance(column, pl.Series):
+        is_shareable = column.n_chunks() == 1 and not (column.has_nulls() or is_wide(column.dtype))
+        column = column.to_physical().to_numpy() if is_shareable else None
+    elif isinstance(column.dtype, np.dtype):
+        column = column.to_numpy()
+    return (
+        column[:: len(column) // _PROBED + 1].tobytes() if isinstance(column, np.ndarray) else b""
+    )
 
 
 def unlisted_markers(request: Request) -> list[str]:

@@ -1,5 +1,6 @@
 import gc
 import os
+import pickle
 import tempfile
 from decimal import Decimal
 
@@ -108,11 +109,10 @@ def test_faults_are_judged_over_all_batches():
 def test_what_needs_all_rows_is_refused_with_the_reason(monkeypatch):
     ev = spilled(synthetic(2000))
     monkeypatch.setattr(PartedRanking, "partials", None)  # no work may start
-    with pytest.raises(fc.InputError, match="pairing models needs all rows in memory"):
-        ev.compare("roc_auc", baseline="a")
-    for names, options in ((["roc_auc", "ks"], {}), (["roc_auc"], {"cluster": "k"})):
-        with pytest.raises(fc.InputError, match=r"bootstrap for '.*' needs all rows in memory"):
-            ev.intervals(*names, **options)
+    with pytest.raises(fc.InputError, match="bootstrap for 'roc_auc' needs all rows in memory"):
+        ev.intervals("roc_auc", method="bootstrap")
+    with pytest.raises(fc.InputError, match="pickling it needs all rows in memory"):
+        pickle.dumps(ev)
     monkeypatch.undo()
     monkeypatch.setattr(memory, "_ALWAYS_FITS", 0)
     with pytest.raises(fc.InputError, match=r"4,000 rows.*max_points"):

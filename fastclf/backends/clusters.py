@@ -1,0 +1,144 @@
+"""Find each evaluated row's cluster, in memory or run by run.
+
+A column that is named later has to be read later. It is read together with the evaluated columns,
+and trusted only if those sort exactly as they did.
+"""
+
+import itertools
+import sys
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from fastclf.backends.levels import Level
+from fastclf.backends.memory import sort_batch
+from fastclf.backends.runs import CENSUS, ORIGIN, Job, Lane
+from fastclf.backends.site import Handle, Record
+from fastclf.engine.block import Block
+from fastclf.engine.collapse import as_block
+from fastclf.engine.types import Array
+from fastclf.inputs.clusters import changed, given_clusters, number_clusters
+from fastclf.inputs.columns import as_series
+from fastclf.inputs.intake import Findings, intake
+from fastclf.inputs.request import Request
+from fastclf.inputs.sources import Source
+
+CODES, VALUES, FINDINGS, DISTINCT = "codes", "values", "findings", "distinct"
+
+
+class MemoryClusters(NamedTuple):
+    source: Source
+    request: Request
+    rows: int
+    origin: Array | None
+    levels: Sequence[Level]
+
+    def __call__(self, cluster: Any) -> Array:
+        """Each evaluated row's cluster, numbered in the order of the clusters' values."""
+        if isinstance(cluster, str):
+            column, origin, untyped = *self._read(cluster), self.request.untyped
+        else:
+            column = given_clusters(cluster, self.source, self.rows)
+            origin, untyped = self.origin, False
+        findings, codes, _ = number_clusters(column, origin, untyped)
+        _check(findings)
+        return codes
+
+    def _read(self, name: str) -> tuple[pl.Series, Array | None]:
+        wider = self.source.widen(self.request, name)
+        if not self.source.rereads:
+            return as_series(self.source.data[name], name), self.origin
+        table = pl.concat(self.source.read(wider, sys.maxsize).held)
+        keys = [level.keys for level in self.levels]
+        return _verified(table, name, self.request, keys, _blocks(self.levels), ordered=False)
+
+
+def clusters_by_run(job: Job, cluster: Any) -> tuple[list[Handle], int]:
+    """A record of `CODES` and their `VALUES` for each run, and how many values they list in all."""
+    site, runs, source, request = job.site, job.runs, job.source, job.request
+    if isinstance(cluster, str):
+        tables = site.batches(source, source.widen(request, cluster), job.run_rows)
+        number, inputs = partial(_named, request, cluster), _one_each(runs, tables, cluster)
+    else:
+        sizes = site.compute("Reading", [site.task(_rows, run) for run in runs])
+        column = given_clusters(cluster, source, sum(sizes))
+        slices = map(column.slice, itertools.accumulate(sizes, initial=0), sizes)
+        number, inputs = partial(_given), zip(runs, map(site.share, slices), strict=True)
+    records = site.keep("Reading", (site.task(number, *both) for both in inputs))
+    found = site.compute("Reading", [site.task(_summary, record) for record in records])
+    _check(sum((findings for findings, _ in found), Findings()))
+    return records, sum(distinct for _, distinct in found)
+
+
+def _one_each(
+    runs: Sequence[Handle], tables: Iterable[Handle], name: str
+) -> Iterable[tuple[Handle, Handle]]:
+    for run, table in itertools.zip_longest(runs, tables):
+        if run is None or table is None:
+            raise changed(name)
+        yield run, table
+
+
+def _rows(run: Record) -> int:
+    return int(run[CENSUS].findings.rows)
+
+
+def _named(request: Request, name: str, run: Record, table: Any) -> Record:
+    census = run[CENSUS]
+    blocks = (run[lane] for lane in sorted(key for key in run if isinstance(key, Lane)))
+    column, origin = _verified(table, name, request, census.keys, blocks, ordered=True)
+    return _record(column, origin, request.untyped) if census.keys else _unused(column)
+
+
+def _given(run: Record, column: pl.Series) -> Record:
+    return _record(column, run[ORIGIN], False) if ORIGIN in run else _unused(column)
+
+
+def _record(column: pl.Series, origin: Array | None, untyped: bool) -> Record:
+    findings, codes, values = number_clusters(column, origin, untyped)
+    return {FINDINGS: findings, DISTINCT: len(values), CODES: codes, VALUES: values}
+
+
+def _unused(column: pl.Series) -> Record:
+    return {FINDINGS: Findings(rows=len(column)), DISTINCT: 0}
+
+
+def _summary(record: Record) -> tuple[Findings, int]:
+    return record[FINDINGS], record[DISTINCT]
+
+
+def _check(findings: Findings) -> None:
+    if findings.faults:
+        raise findings.faults[0].error()
+
+
+def _verified(
+    table: Any,
+    name: str,
+    request: Request,
+    keys: Sequence[pl.DataFrame],
+    blocks: Iterable[Block],
+    ordered: bool,
+) -> tuple[pl.Series, Array | None]:
+    """The column and its evaluated rows, if `table` gives the same levels' keys and sorted rows."""
+    batch = intake(table, request)
+    levels = sort_batch(batch, request, ordered) if batch.samples else []
+    if not (
+        len(levels) == len(keys)
+        and all(level.keys.equals(known) for level, known in zip(levels, keys, strict=True))
+        and all(map(_same_rows, _blocks(levels), blocks))
+    ):
+        raise changed(name)
+    return as_series(table[name], name), batch.origin
+
+
+def _blocks(levels: Sequence[Level]) -> Iterable[Block]:
+    return (as_block(ranking) for level in levels for ranking in level.rankings)
+
+
+def _same_rows(*blocks: Block) -> bool:
+    a, b = ([x.keys, x.tags, x.weights, x.ends, *x.payloads.values()] for x in blocks)
+    return all(map(np.array_equal, a, b))
