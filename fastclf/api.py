@@ -10,6 +10,7 @@ from fastclf.backends.driver import Placement
 from fastclf.engine.memory import parse_size
 from fastclf.errors import InputError
 from fastclf.evaluation import Evaluation
+from fastclf.inputs import arrays
 from fastclf.inputs.opening import open_source
 from fastclf.inputs.request import Request, names
 from fastclf.inputs.slicing import parse_keys, parse_slices
@@ -31,6 +32,7 @@ def evaluate(
     by: Keys = None,
     slices: Keys = None,
     slice_bins: int = 5,
+    group: str | None = None,
     weight: str | None = None,
     amount: str | None = None,
     pos_label: Any = None,
@@ -49,16 +51,23 @@ def evaluate(
 
     Args:
         data: A Polars DataFrame or LazyFrame; a pandas, PyArrow, DuckDB or other Arrow table; a
-            Dask DataFrame; or a path, glob or folder.
-        label: The column of true labels.
+            Dask DataFrame; or a path, glob, folder or list of paths.
+        label: The column of true labels. Without it, only `stability` and `bands` can be asked.
         score: One score column, or one for each model.
-        by: Key columns, whose distinct values are the segments.
+        by: Key columns or Polars expressions, whose crossed values are the segments.
+        slices: Separate slicings within `by`: each a column, an expression or a tuple to cross.
+        slice_bins: The ranges that a slice of numbers or times with over 20 values is cut into.
+        group: The column of users or queries, for `gauc` and the rank metrics.
         weight: A column of sampling weights.
+        amount: A column of what is at stake in each row, such as money. It is no weight.
         pos_label: The positive label. Needed unless labels are Boolean, {0, 1} or {-1, 1}.
-        higher_is_positive: False if low scores mean positive, as with a credit score.
-        missing: `"drop"` leaves out rows with a null or NaN label, score or weight, and warns.
+        higher_is_positive: False if low scores mean positive, as with a credit score; or a
+            dictionary that says so for each score column.
+        from_logits: Whether scores are logits rather than probabilities.
+        missing: `"drop"` leaves out rows with a null or NaN in any column but a key, and warns.
         overall: Also give rows for all segments pooled.
-        classes: For one-vs-rest, the label that each score column predicts.
+        classes: For one-vs-rest, the label that each score column predicts, or that each place in
+            one Array or List column does.
         memory_limit: A size such as `"1GB"`, past which the work goes through the disk. By
             default, the memory that the process may use.
         scheduler: A Dask client or scheduler address to run on.
@@ -79,9 +88,10 @@ def evaluate(
         pos_label=pos_label,
         from_logits=from_logits,
         amount=amount,
+        group=group,
         slices=parse_slices(slices),
         slice_bins=slice_bins,
-        classes=() if classes is None else tuple(classes),
+        classes=arrays.as_classes(classes),
         higher_is_positive=higher_is_positive,
         missing=missing,
         overall=overall,
@@ -94,26 +104,36 @@ def evaluate_arrays(
     y_score: Any,
     *,
     sample_weight: Any = None,
+    by: Any = None,
+    group: Any = None,
+    amount: Any = None,
     pos_label: Any = None,
-    higher_is_positive: bool = True,
+    classes: Iterable[Any] | None = None,
+    higher_is_positive: bool | Mapping[str, bool] = True,
+    from_logits: bool = False,
     missing: str = "raise",
+    overall: bool = False,
 ) -> Evaluation:
-    """Evaluate lists, NumPy arrays, Series or CPU tensors. The model is called `"score"`.
+    """Evaluate lists, NumPy arrays, Series or CPU tensors, paired by position.
+
+    `y_score` is one array, whose model is called `"score"`; a dictionary of named ones; or, with
+    `classes`, a matrix. `by` is one array, whose key is called `"by"`, or a dictionary of them.
 
     >>> import fastclf as fc
     >>> fc.evaluate_arrays([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8]).metrics()["roc_auc"].item()
     0.75
     """
+    columns, roles = arrays.as_columns(y_true, y_score, sample_weight, by, group, amount)
     request = Request(
-        ("score",),
-        "y_true",
-        weight=None if sample_weight is None else "sample_weight",
+        **roles,
         pos_label=pos_label,
+        classes=arrays.as_classes(classes),
         higher_is_positive=higher_is_positive,
+        from_logits=from_logits,
         missing=missing,
+        overall=overall,
     )
-    arrays = {"y_true": y_true, "score": y_score, "sample_weight": sample_weight}
-    return _evaluate(Source(arrays, "arrays"), request)
+    return _evaluate(Source(columns, "arrays"), request)
 
 
 def evaluate_counts(
@@ -125,7 +145,8 @@ def evaluate_counts(
     by: Keys = None,
     slices: Keys = None,
     slice_bins: int = 5,
-    higher_is_positive: bool = True,
+    higher_is_positive: bool | Mapping[str, bool] = True,
+    from_logits: bool = False,
     missing: str = "raise",
     overall: bool = False,
     memory_limit: str | int | None = None,
@@ -150,6 +171,7 @@ def evaluate_counts(
         slices=parse_slices(slices),
         slice_bins=slice_bins,
         counts=names([positives, negatives], "positives and negatives"),
+        from_logits=from_logits,
         higher_is_positive=higher_is_positive,
         missing=missing,
         overall=overall,

@@ -10,9 +10,10 @@ import polars as pl
 
 from fastclf.inputs.request import names as column_names
 from fastclf.measures.best import Payoff
-from fastclf.results import averages, curves, stability, thresholds, uncertainty
+from fastclf.results import averages, classes, curves, stability, thresholds, uncertainty
 from fastclf.results import bins as binned
 from fastclf.results.metrics import metrics as metric_table
+from fastclf.results.metrics import scalars
 from fastclf.results.state import State
 
 if TYPE_CHECKING:
@@ -132,6 +133,24 @@ class Evaluation:
     def counts(self) -> pl.DataFrame:
         """`score`, `positives` and `negatives` by distinct score, for `evaluate_counts`."""
         return curves.counts(self.state)
+
+    def matrix(self) -> pl.DataFrame:
+        """With `classes`: `actual`, `predicted` (by the highest score) and `n`, for every pair."""
+        return classes.matrix(self.state)
+
+    def top_k_accuracy(self, k: int = 1) -> pl.DataFrame:
+        """With `classes`: the share of rows whose true class has one of the `k` highest scores."""
+        return classes.top_k_accuracy(self.state, k)
+
+    def scalars(self, *names: str) -> dict[str, float]:
+        """The metrics as a flat dictionary, under names that MLflow and TensorBoard accept.
+
+        >>> import fastclf as fc
+        >>> ev = fc.evaluate_arrays([1, 0, 1, 0], [0.9, 0.8, 0.7, 0.1])
+        >>> ev.scalars("roc_auc", "recall@k=1")
+        {'roc_auc': 0.75, 'recall_at_k_1': 0.5}
+        """
+        return scalars(self.state, names)
 
     @property
     def plot(self) -> "Plot":

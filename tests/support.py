@@ -19,7 +19,10 @@ from fastclf.measures.names import spellings
 
 POINTS = ("0.5", "top=0.3", "k=3", "fpr=0.25", "recall=0.6", "precision=0.5")
 EVERY_METRIC = [
-    name for metric in dict.fromkeys(METRICS.values()) for name in spellings(metric, POINTS)
+    name
+    for metric in dict.fromkeys(METRICS.values())
+    if metric.family not in ("amount", "group")
+    for name in spellings(metric, POINTS)
 ]
 
 

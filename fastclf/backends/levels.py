@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from fastclf.engine.ranking import Ranking
+from fastclf.engine.types import IntArray
+from fastclf.inputs import segments
 
 
 class Level(NamedTuple):
@@ -20,3 +23,12 @@ class Level(NamedTuple):
     @property
     def segments(self) -> int:
         return self.rankings[0].segments
+
+
+def parents(
+    keys: pl.DataFrame, names: Sequence[str], untyped: bool
+) -> tuple[IntArray, pl.DataFrame]:
+    """Each segment's number in the coarser level that has only the keys `names`, and its keys."""
+    if not names:
+        return np.zeros(keys.height, np.int64), pl.DataFrame()
+    return segments.groups(pl.DataFrame([keys[name] for name in names]), untyped)

@@ -7,13 +7,14 @@ import numpy as np
 import polars as pl
 
 from fastclf.backends.abilities import Abilities, Ability
-from fastclf.backends.levels import Level
+from fastclf.backends.levels import Level, parents
 from fastclf.engine import threads
+from fastclf.engine.groups import UnmergedRanking
 from fastclf.engine.ranking import MemoryRanking, rank
 from fastclf.engine.regroup import MAX_CODES, NarrowCodes, SortedCodes, SplitRanking, can_split
 from fastclf.inputs import key_values, segments
 from fastclf.inputs.intake import Batch
-from fastclf.inputs.request import Grouping, Request
+from fastclf.inputs.request import GROUP, Grouping, Request
 
 ABILITIES = Abilities("in memory", frozenset(Ability))
 
@@ -37,9 +38,17 @@ class _Sorter:
 
     def level(self, grouping: Grouping) -> Level:
         stem = tuple(name for name in grouping if name not in self.request.slice_keys)
-        if stem == grouping:
-            return Level(*self._stem(stem))
-        return Level(*(self._split(stem, grouping[len(stem) :]) or self._sort(grouping)))
+        if stem != grouping:
+            return Level(*(self._split(stem, grouping[len(stem) :]) or self._sort(grouping)))
+        if self.request.group and GROUP not in stem and not (self.ordered or self.request.slices):
+            return self._from_groups(stem)
+        return Level(*self._stem(stem))
+
+    def _from_groups(self, names: Grouping) -> Level:
+        """The segments' own sort waits until it is needed, as for `gauc` it never is."""
+        group_keys, finer = self._stem((*names, GROUP))
+        into, keys = parents(group_keys, names, self.request.untyped)
+        return Level(keys, [UnmergedRanking(r, into, max(keys.height, 1)) for r in finer])
 
     def _stem(self, names: Grouping) -> Stored:
         if names not in self._stems:
@@ -52,8 +61,11 @@ class _Sorter:
 
     def _sort(self, names: Grouping) -> Stored:
         keys, untyped = pl.DataFrame([self.batch.keys[n] for n in names]), self.request.untyped
-        codes = segments.encode(keys, untyped)
+        codes = segments.encode(keys, untyped, self.ordered or GROUP not in names)
         samples = [sample._replace(codes=codes) for sample in self.batch.samples]
+        if self.batch.repeats is not None and names:
+            repeated = codes._replace(values=codes.values[self.batch.repeats])
+            samples[-1] = samples[-1]._replace(codes=repeated)
         if threads.stripes(self.batch.findings.used)[1:]:
             rankings = [rank(sample) for sample in samples]
         else:  # one sort is too small to share, but there may be a thousand classes
@@ -89,5 +101,7 @@ class _Sorter:
                 if key_values.needs_tidying(values, untyped):
                     values = key_values.tidied(values)
                 wholes = self._stem(stem)[1]
-                self._columns[stem, name] = values, [narrow.in_order_of(whole) for whole in wholes]
+                found = [narrow.in_order_of(whole) for whole in wholes[:-1]]
+                found.append(narrow.in_order_of(wholes[-1], self.batch.repeats))
+                self._columns[stem, name] = values, found
         return self._columns[stem, name]

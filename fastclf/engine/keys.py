@@ -82,6 +82,10 @@ class Scale:
         """The scores as float64, for arithmetic."""
         return self.decode(keys).astype(np.float64, copy=False)
 
+    def comparable(self, scores: Array) -> FloatArray:
+        """Scores as they came in, as float64 that can be set against another column's."""
+        return scores.astype(np.float64, copy=False)
+
     def parse(self, threshold: object) -> Any:
         """A threshold as a user gave it, in the form that `last_key` takes."""
         with contextlib.suppress(InvalidOperation):

@@ -5,6 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -34,12 +35,11 @@ class Ranking(ABC):
     """Sorted rows, wherever they are kept. Their segments are numbered from 0, in code order."""
 
     parent: "Ranking | None" = None  # a ranking of all the rows, if this is a view of it
+    groups: Any = None  # the `Groups` of its segments, where rows belong to users or queries
 
-    def __init__(self, ledgers: Sequence[Ledger], scale: Scale, rows: int, place: Place) -> None:
-        self.ledgers, self.scale, self.rows = ledgers, scale, rows
-        self.input_rows = rows  # above every row number
-        self.places = stitch(ledgers, place)
-        self.segments = self.places[-1].first + len(ledgers[-1].codes) - place.first
+    def __init__(self, scale: Scale, rows: int, segments: int, input_rows: int) -> None:
+        self.scale, self.rows, self.segments = scale, rows, segments
+        self.input_rows = input_rows  # above every row number; a view has fewer rows than this
 
     @abstractmethod
     def partials(self, reductions: Sequence[Reduction]) -> list[Partial]:
@@ -55,13 +55,6 @@ class Ranking(ABC):
 
         The new numbers run from 0 without a gap.
         """
-
-    def _pieces(self, segments: IntArray) -> Iterator[tuple[int, IntArray]]:
-        """Each run that has some of `segments`, and which of its pieces they are."""
-        for run, (ledger, place) in enumerate(zip(self.ledgers, self.places, strict=True)):
-            start, stop = segments.searchsorted([place.first, place.first + len(ledger.codes)])
-            if start < stop:
-                yield run, segments[start:stop] - place.first
 
     def batches(self) -> Sequence["Ranking"]:
         """The same segments in groups, few enough that their partial results stay small."""
@@ -85,14 +78,9 @@ class Ranking(ABC):
         return self.reduce(Collect(function))
 
     @cached_property
-    def codes(self) -> Array:
-        """Each segment's code, less the sample's lowest."""
-        return self._join([[ledger.codes] for ledger in self.ledgers], np.maximum)[0]
-
-    @cached_property
     def totals(self) -> Columns:
         """Each segment's positive and negative weight."""
-        return self._join([[sums[0], sums[1]] for _, sums in self.ledgers], np.add)
+        return self.reduce(Fold(_weights))
 
     @cached_property
     def sizes(self) -> Columns:
@@ -109,12 +97,37 @@ class Ranking(ABC):
         """Whether each unit of weight is known to be one observation."""
         return False
 
+
+class StitchedRanking(Ranking):
+    """Consecutive runs of the order, each known by its ledger."""
+
+    def __init__(self, ledgers: Sequence[Ledger], scale: Scale, rows: int, place: Place) -> None:
+        self.ledgers, self.places = ledgers, stitch(ledgers, place)
+        segments = self.places[-1].first + len(ledgers[-1].codes) - place.first
+        super().__init__(scale, rows, segments, rows)
+
+    def _pieces(self, segments: IntArray) -> Iterator[tuple[int, IntArray]]:
+        """Each run that has some of `segments`, and which of its pieces they are."""
+        for run, (ledger, place) in enumerate(zip(self.ledgers, self.places, strict=True)):
+            start, stop = segments.searchsorted([place.first, place.first + len(ledger.codes)])
+            if start < stop:
+                yield run, segments[start:stop] - place.first
+
+    @cached_property
+    def codes(self) -> Array:
+        """Each segment's code, less the sample's lowest."""
+        return self._join([[ledger.codes] for ledger in self.ledgers], np.maximum)[0]
+
+    @cached_property
+    def totals(self) -> Columns:
+        return self._join([[sums[0], sums[1]] for _, sums in self.ledgers], np.add)
+
     def _join(self, found: Sequence[Columns], join: np.ufunc) -> Columns:
         parts = [Partial(at.first, columns) for at, columns in zip(self.places, found, strict=True)]
         return merge_cells(parts, [join] * len(found[0])).columns if len(parts) > 1 else found[0]
 
 
-class MemoryRanking(Ranking):
+class MemoryRanking(StitchedRanking):
     """Sorted rows in this process's memory."""
 
     def __init__(
@@ -123,7 +136,7 @@ class MemoryRanking(Ranking):
         rows = sum([len(block.keys) for block in blocks])
         super().__init__([block.ledger for block in blocks], scale, rows, place)
         self.blocks = blocks
-        self.input_rows = input_rows or rows  # a view has fewer rows than its input
+        self.input_rows = input_rows or rows
 
     def partials(self, reductions: Sequence[Reduction]) -> list[Partial]:
         def of_block(index: int) -> list[Partial]:
@@ -176,11 +189,13 @@ class MemoryRanking(Ranking):
 
     def merged(self, groups: IntArray) -> "MemoryRanking":
         """One more sort, of the rows kept. Each keeps its input row number."""
+        keeps_all, last = groups.min() >= 0, int(groups.max())
+        groups = groups.astype(np.int32)
 
         def kept(table: Table) -> Columns:
             block, codes = table.block, groups[table.segment_numbers(table.block.ends)]
             columns = codes, block.tags, block.keys, block.weights, *block.payloads.values()
-            rows = np.flatnonzero(codes >= 0)
+            rows = slice(None) if keeps_all else np.flatnonzero(codes >= 0)
             return [column[rows] if len(column) else column for column in columns]
 
         codes, tags, keys, weights, *carried = self.reduce(Collect(kept))
@@ -190,7 +205,7 @@ class MemoryRanking(Ranking):
             keys,
             self.scale.of_keys,
             weights,
-            Codes(codes, 0, int(groups.max())),
+            Codes(codes.view(np.uint32), 0, last) if last else Codes(),
             {**dict(zip(like.payloads, carried, strict=True)), _TAGS: tags},
             like.frequencies,
         )
@@ -221,6 +236,10 @@ def rank(sample: Sample) -> MemoryRanking:
         return Block.of(keys, tags, weights, *pieces, payloads, sample.frequencies)
 
     return MemoryRanking(threads.run(settle, partition(sample), len(sample.scores)), sample.scale)
+
+
+def _weights(table: Table) -> FloatArray:
+    return table.block.ledger.sums
 
 
 def _observations(table: Table) -> FloatArray:

@@ -54,10 +54,13 @@ class NarrowCodes(NamedTuple):
         examples = firsts[firsts >= 0]
         return cls(values, (np.cumsum(firsts >= 0) - 1).astype(_narrowest(len(examples))), examples)
 
-    def in_order_of(self, ranking: MemoryRanking) -> SortedCodes:
+    def in_order_of(self, ranking: MemoryRanking, rows: IntArray | None = None) -> SortedCodes:
+        """`rows` gives each of the ranking's input rows its place among these, if that differs."""
+        values = self.values if rows is None else self.values[rows]
+
         def gather(block: Block) -> Array:
             found = np.empty(len(block.tags), self.ranks.dtype)
-            _gather(self.values, self.ranks, block.tags, found)
+            _gather(values, self.ranks, block.tags, found)
             return found
 
         return SortedCodes(threads.run(gather, ranking.blocks, ranking.rows), len(self.examples))
@@ -99,8 +102,7 @@ class SplitRanking(Ranking):
         self.parent = self._whole = whole
         self._columns, self._count = columns, math.prod(column.radix for column in columns)
         self.cells = self._occupied() if cells is None else cells
-        self.scale, self.rows, self.input_rows = whole.scale, whole.rows, whole.input_rows
-        self.segments = len(self.cells)
+        super().__init__(whole.scale, whole.rows, len(self.cells), whole.input_rows)
 
     def partials(self, reductions: Sequence[Reduction]) -> list[Partial]:
         if any(reduction.in_order for reduction in reductions):

@@ -1,7 +1,7 @@
 """Which rows are positive."""
 
 import contextlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Number
@@ -53,17 +53,20 @@ def match_dtype(request: Request, schema: pl.Schema) -> Request:
 
 def encode(column: Column, request: Request) -> tuple[list[Array], Counter[Any]]:
     """0/1 labels for each score column, and how often each value occurs, for `check` to judge."""
-    wanted = request.classes or (request.pos_label,)
     if isinstance(column.dtype, pl.Enum) and request.pos_label is not None:
         check_choice("pos_label", request.pos_label, column.dtype.categories.to_list())
     is_first, seen = _census(column)
-    labels = []
-    for positive in wanted:
-        targets = [meaning(positive, request.untyped)]
-        if request.pos_label is None and not request.classes:
-            targets = [yes for yes, _ in _plain_pairs(request)]
-        hits = [value for value in seen if meaning(value, request.untyped) in targets]
-        labels.append(_among(column, hits, is_first, list(seen)))
+    values, by_meaning = list(seen), defaultdict(list)
+    for value in values:
+        by_meaning[meaning(value, request.untyped)].append(value)
+    if request.classes:
+        targets = [[meaning(label, request.untyped)] for label in request.classes]
+    elif request.pos_label is None:
+        targets = [[yes for yes, _ in _plain_pairs(request)]]
+    else:
+        targets = [[meaning(request.pos_label, request.untyped)]]
+    hits = ([value for one in dict.fromkeys(some) for value in by_meaning[one]] for some in targets)
+    labels = [_among(column, some, is_first, values) for some in hits]
     return labels if request.classes else labels * len(request.scores), seen
 
 
@@ -101,8 +104,10 @@ def _among(column: Column, hits: list[Any], is_first: Array | None, seen: list[A
         return np.full(len(column), bool(hits), np.uint8)
     if is_first is not None:
         return is_first if hits[0] == seen[0] else is_first ^ np.uint8(1)
-    series = pl.Series(column)
-    masks = [_equals(series, pl.Series([hit], dtype=series.dtype)) for hit in hits]
+    if isinstance(column, pl.Series):
+        masks = [_equals(column, pl.Series([hit], dtype=column.dtype)) for hit in hits]
+    else:
+        masks = [(column == hit).view(np.uint8) for hit in hits]
     return masks[0] if len(masks) == 1 else np.bitwise_or.reduce(masks)
 
 

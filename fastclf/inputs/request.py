@@ -12,7 +12,11 @@ from fastclf.errors import InputError, InputTypeError, check_choice, unknown
 Grouping = tuple[str, ...]
 """The key columns of one way to split the rows."""
 
+GROUP = "\1group"
+"""The key column of users or queries, under a name that no input column has."""
+
 MAX_SLICE_BINS = 100
+MAX_CLASSES = 50_000
 
 MARKERS = ("model", "class", "overall")
 """The columns by which `counts()` tells apart rows that must never be added together."""
@@ -72,6 +76,8 @@ class Request:
     untyped: bool = False
     from_logits: bool = False
     amount: str | None = None
+    group: str | None = None
+    further: tuple[str, ...] = ()  # columns that are read with the rows, but not evaluated
     slices: tuple[tuple[Key, ...], ...] = ()
     slice_bins: int = 5
     cuts: Mapping[str, Cut] | None = None  # by slice column, once they are settled for all batches
@@ -82,7 +88,7 @@ class Request:
             check_choice(option, getattr(self, option), [True, False])
         if not self.scores:
             raise InputError("score must name at least one column.")
-        for option in ("label", "weight", "amount"):
+        for option in ("label", "weight", "amount", "group"):
             if not isinstance(value := getattr(self, option), str | None):
                 kind = type(value).__name__
                 raise InputTypeError(
@@ -121,11 +127,17 @@ class Request:
     def _check_classes(self) -> None:
         if self.pos_label is not None:
             raise InputError("Pass classes or pos_label, not both.")
-        if len(self.classes) != len(self.scores) or len(set(self.classes)) < len(self.classes):
+        if len(self.classes) > MAX_CLASSES:
+            raise InputError(
+                f"At most {MAX_CLASSES:,} classes are allowed, not {len(self.classes):,}."
+            )
+        if len(self.classes) != len(self.score_names) or len(set(self.classes)) < len(self.classes):
             raise InputError(
                 f"classes must name one distinct class for each of the {len(self.scores)} "
                 f"score columns, in the same order, but is {list(self.classes)}."
             )
+        if self.has_matrix:
+            return
         named = _classes_named(self.scores, self.classes)
         for score, paired, own in zip(self.scores, self.classes, named, strict=True):
             if own is not None and own != paired:
@@ -140,10 +152,23 @@ class Request:
 
     @property
     def directions(self) -> list[bool]:
-        """Whether high scores are the positive ones, for each score column. By default they are."""
+        """Whether high scores are the positive ones, for each model. By default they are."""
+        names = self.scores * len(self.classes) if self.has_matrix else self.scores
         if isinstance(self.higher_is_positive, Mapping):
-            return [self.higher_is_positive.get(name, True) for name in self.scores]
-        return [self.higher_is_positive] * len(self.scores)
+            return [self.higher_is_positive.get(name, True) for name in names]
+        return [self.higher_is_positive] * len(names)
+
+    @property
+    def has_matrix(self) -> bool:
+        """Whether one score column holds the scores of all the classes."""
+        return len(self.scores) == 1 < len(self.classes)
+
+    @cached_property
+    def score_names(self) -> tuple[str, ...]:
+        """One for each model or class."""
+        if self.has_matrix:
+            return tuple(f"{self.scores[0]}[{i}]" for i in range(len(self.classes)))
+        return self.scores
 
     @property
     def model_column(self) -> str:
@@ -151,7 +176,7 @@ class Request:
 
     @property
     def adds_model_column(self) -> bool:
-        return self.model_column not in self.by or len(self.scores) > 1
+        return self.model_column not in self.by or len(self.score_names) > 1
 
     @cached_property
     def by(self) -> Grouping:
@@ -172,15 +197,22 @@ class Request:
 
     @cached_property
     def groupings(self) -> list[Grouping]:
-        """Each way in which the rows are to be split: each slicing or else `by`; then the pool."""
-        shown = [(*self.by, *map(self.slice_column, keys)) for keys in self.slices or [()]]
-        return shown + [()] * self.has_pool
+        """Each way in which the rows are to be split: each slicing or else `by`, and the pool.
+
+        With `group`, they all follow once more, split by it too.
+        """
+        cuts = [tuple(map(self.slice_column, keys)) for keys in self.slices or [()]]
+        found: list[Grouping] = []
+        for group in [()] if self.group is None else [(), (GROUP,)]:
+            found += [(*self.by, *group, *cut) for cut in cuts] + [group] * self.has_pool
+        return found
 
     @cached_property
     def key_inputs(self) -> tuple[str, ...]:
         """The input columns that keys are made from."""
         keys = *self.by_keys, *self.slice_keys.values()
-        return tuple(dict.fromkeys(name for key in keys for name in key.columns))
+        inputs = [name for key in keys for name in key.columns]
+        return tuple(dict.fromkeys([*inputs, *names(self.group, "group")]))
 
     @property
     def numbers(self) -> tuple[str, ...]:
@@ -193,7 +225,8 @@ class Request:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys((*names(self.label, "label"), *self.numbers, *self.key_inputs)))
+        label = names(self.label, "label")
+        return list(dict.fromkeys((*label, *self.numbers, *self.key_inputs, *self.further)))
 
 
 def _classes_named(scores: Sequence[str], classes: Sequence[Any]) -> list[Any]:

@@ -12,6 +12,7 @@ from fastclf.engine.keys import Scale
 from fastclf.engine.types import Array, FloatArray, IntArray
 from fastclf.errors import unknown
 from fastclf.inputs.columns import Column
+from fastclf.inputs.numbers import widened
 
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 
@@ -27,6 +28,13 @@ class _StandIn(Scale):
 
     def numbers(self, keys: IntArray) -> FloatArray:
         return self.series(self.decode(keys)).cast(pl.Float64).to_numpy().copy()
+
+    def comparable(self, scores: Array) -> FloatArray:
+        return (
+            scores.astype(np.float64)
+            if self.original == pl.Enum
+            else self.numbers(self.encode(scores))
+        )
 
 
 @dataclass(frozen=True)
@@ -108,4 +116,4 @@ def score_series(scale: Scale, decoded: Array) -> pl.Series:
     """Decoded keys in the column's own dtype, except that float16 widens."""
     if isinstance(scale, _StandIn):
         return scale.series(decoded)
-    return pl.Series(decoded.astype(np.float32) if decoded.dtype.char == "e" else decoded)
+    return pl.Series(widened(decoded))

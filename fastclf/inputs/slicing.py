@@ -10,7 +10,7 @@ from fastclf.errors import InputError, InputTypeError
 from fastclf.inputs import key_values
 from fastclf.inputs.columns import as_series
 from fastclf.inputs.ranges import as_text, find_ranges
-from fastclf.inputs.request import Cut, Key, Request
+from fastclf.inputs.request import GROUP, Cut, Key, Request
 
 MISSING = "(missing)"
 MAX_SLICINGS = 100_000
@@ -68,6 +68,8 @@ def _key(item: Any, option: str) -> Key:
 def key_columns(data: Any, request: Request) -> dict[str, pl.Series]:
     """Every key column of one batch, under the name that the request's groupings use."""
     columns = {key.name: _column(data, key, request.untyped) for key in request.by_keys}
+    if request.group is not None:
+        columns[GROUP] = as_series(data[request.group], request.group)
     for name, key in request.slice_keys.items():
         values = _column(data, key, request.untyped)
         if request.cuts is None:  # then this batch is all the rows

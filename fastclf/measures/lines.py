@@ -19,9 +19,9 @@ class Scores(NamedTuple):
 
 
 class Labels(NamedTuple):
-    """A text column, as indices into `names`."""
+    """A column of few distinct values, as indices into `names`."""
 
-    names: tuple[str, ...]
+    names: tuple[Any, ...]
     indices: Array
 
 

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from fastclf.engine.reduction import Columns, Reduction
 from fastclf.engine.table import Confusion, Table
 from fastclf.engine.types import FloatArray
 from fastclf.errors import InputError
+from fastclf.measures.means import Mean, mean
 
 F = TypeVar("F", bound=Callable[..., Any])
 Family = Literal["ranking", "probability", "confusion", "amount", "group"]
@@ -27,11 +29,13 @@ class Recipe(NamedTuple):
     """How to compute a metric: reduce the blocks, then finish to one value a segment.
 
     `influence`, given the same two arguments as `finish`, makes a closed-form variance possible.
+    With `group_weights`, the recipe is for one group, and a segment takes the weighted mean.
     """
 
     reduction: Reduction
     finish: Callable[[Columns, Ranking], FloatArray]
     influence: Callable[[Columns, Ranking], Influence] | None = None
+    group_weights: Callable[[Ranking], FloatArray] | None = None
 
 
 @dataclass(frozen=True)
@@ -146,6 +150,33 @@ def reduce_each(reductions: Sequence[Reduction], ranking: Ranking) -> list[Colum
 
 def compute(recipes: Sequence[Recipe], ranking: Ranking) -> FloatArray:
     """Each recipe's value in each segment, NaN where undefined."""
+    over_groups = np.array([recipe.group_weights is not None for recipe in recipes])
+    if not over_groups.any():
+        return _by_segment(recipes, ranking)
+    values = np.empty((len(recipes), ranking.segments))
+    values[over_groups] = [m.value for m in group_means([*compress(recipes, over_groups)], ranking)]
+    if not over_groups.all():
+        values[~over_groups] = _by_segment([*compress(recipes, ~over_groups)], ranking)
+    return values
+
+
+def by_group(recipes: Sequence[Recipe], ranking: Ranking) -> list[tuple[FloatArray, FloatArray]]:
+    """Each recipe's value and weight in each of `ranking.groups`."""
+    if ranking.groups is None:
+        raise InputError("This metric is a mean over users or queries. Pass group= to evaluate.")
+    groups = ranking.groups.ranking
+    weighings = {recipe.group_weights for recipe in recipes}
+    weights = {weigh: weigh(groups) for weigh in weighings if weigh}
+    found = zip(recipes, _by_segment(recipes, groups), strict=True)
+    return [(values, weights[r.group_weights]) for r, values in found if r.group_weights]
+
+
+def group_means(recipes: Sequence[Recipe], ranking: Ranking) -> list[Mean]:
+    found = by_group(recipes, ranking)
+    return [mean(*each, ranking.groups.segments, ranking.segments) for each in found]
+
+
+def _by_segment(recipes: Sequence[Recipe], ranking: Ranking) -> FloatArray:
     values = np.empty((len(recipes), ranking.segments))
     reductions, start = [recipe.reduction.bound_to(ranking) for recipe in recipes], 0
     for batch in ranking.batches():

@@ -22,10 +22,10 @@ _NONE = np.empty(0, np.int64)
 
 
 class Section(NamedTuple):
-    """The lines of one model, at one of the state's `shown_levels`."""
+    """Lines at one of the state's `shown_levels`: of one model, or of all the classes together."""
 
     level: int
-    model: int
+    model: int | None
     lines: Lines
 
 
@@ -88,11 +88,11 @@ def _level(state: State, level: int, sections: list[Section]) -> tuple[pl.DataFr
 
 def _body(state: State, section: Section) -> pl.DataFrame:
     request, cells = state.request, section.lines.columns
-    scale = state.levels[0].rankings[section.model].scale
+    scale = state.levels[0].rankings[section.model or 0].scale
     texts = {name: cell for name, cell in cells.items() if isinstance(cell, str)}
     series = [_series(name, cell, scale) for name, cell in cells.items() if name not in texts]
     leading: dict[str, Any] = {}
-    if request.adds_model_column:
+    if request.adds_model_column and section.model is not None:
         leading[request.model_column] = state.models[section.model]
     if request.overall:
         leading["overall"] = section.level == len(state.levels) or not state.key_names

@@ -1,26 +1,74 @@
 """One row of metrics for each segment and model."""
 
-from collections.abc import Sequence
+import itertools
+import math
+import re
+from collections.abc import Container, Sequence
 
 import polars as pl
 
 from fastclf.engine.ranking import Ranking
+from fastclf.inputs.slicing import MISSING
 from fastclf.measures import compute
 from fastclf.measures.lines import Lines, as_counts
+from fastclf.measures.registry import group_means
 from fastclf.results import frames
 from fastclf.results.state import State
+
+MAX_NAME = 240  # MLflow takes 250 characters
 
 
 def metrics(state: State, names: Sequence[str] = ()) -> pl.DataFrame:
     measures, whole = state.measures(names), not state.findings.fractional
+    grouped = {m.name: m.recipe for m in measures if m.recipe.group_weights}
+    plain = {m.name: m.recipe for m in measures if m.name not in grouped}
 
     def lines(ranking: Ranking) -> Lines:
-        values = compute([measure.recipe for measure in measures], ranking)
+        values = dict(zip(plain, compute([*plain.values()], ranking) if plain else (), strict=True))
         pos, neg = ranking.sizes
         columns = {"n": as_counts(pos + neg, whole), "positives": as_counts(pos, whole)}
         if state.request.weight is not None:
             pos, neg = ranking.totals
             columns |= {"total_weight": pos + neg, "positive_weight": pos}
-        return Lines(columns | {m.name: v for m, v in zip(measures, values, strict=True)})
+        means, tallies = group_means([*grouped.values()], ranking) if grouped else [], {}
+        for name, found in zip(grouped, means, strict=True):
+            values[name], kind = found.value, "gauc" if name == "gauc" else "rank"
+            tallies[f"{kind}_groups_used"] = as_counts(found.used, True)
+            tallies[f"{kind}_groups_skipped"] = as_counts(found.skipped, True)
+        return Lines(columns | {m.name: values[m.name] for m in measures} | tallies)
 
     return frames.each(state, lines)
+
+
+def scalars(state: State, names: Sequence[str] = ()) -> dict[str, float]:
+    """Each value under `metric/model/key/value...`. An undefined one is NaN."""
+    table, request = metrics(state, names), state.request
+    model = [request.model_column] * (len(state.models) > 1)
+    found: dict[str, float] = {}
+    for measure in state.measures(names):
+        for row in table.iter_rows(named=True):
+            if state.pool and row["overall"]:
+                where = ["overall"]
+            else:
+                where = [part for key in request.by for part in (key, row[key])]
+                where += [row["slice"], row["value"]] if request.slices else []
+            name = "/".join(map(_tag, [measure.name, *(row[key] for key in model), *where]))
+            value = row[measure.name]
+            found[_unique(name, found)] = math.nan if value is None else value
+    return found
+
+
+def _tag(part: object) -> str:
+    """Only what MLflow allows on every system and TensorBoard leaves alone, and no `..`."""
+    text = MISSING if part is None else str(part).replace("@", "_at_")
+    return re.sub(r"[^\w.-]+|\.{2,}", "_", text).strip("_.") or "_"
+
+
+def _unique(name: str, taken: Container[str]) -> str:
+    """Names that had to be changed or cut may meet."""
+    name = unique = name[:MAX_NAME].rstrip("/.")
+    for number in itertools.count(2):
+        if unique not in taken:
+            break
+        unique = f"{name}_{number}"
+    return unique

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,15 @@ import polars as pl
 
 from fastclf.backends import driver
 from fastclf.backends.abilities import Abilities
-from fastclf.backends.levels import Level
+from fastclf.backends.levels import Level, parents
+from fastclf.engine.groups import Groups
 from fastclf.engine.ranking import Ranking
-from fastclf.engine.types import FloatArray, IntArray
+from fastclf.engine.types import Array, FloatArray, IntArray
 from fastclf.errors import InputError, listing
 from fastclf.inference.joins import Joins
 from fastclf.inputs import key_values, segments, slicing
-from fastclf.inputs.intake import Findings
-from fastclf.inputs.request import Request
+from fastclf.inputs.findings import Findings
+from fastclf.inputs.request import GROUP, Request
 from fastclf.inputs.sources import Source
 from fastclf.measures import Measure, compute, resolve
 
@@ -41,22 +43,28 @@ class State:
     files: Sequence[Path]
     joins: Joins
     memory_limit: int | None
+    verdicts: Sequence[Ranking] = ()  # with classes: `inputs.decisions`, for each shown level
 
     @classmethod
     def of(cls, source: Source, request: Request, placement: driver.Placement) -> "State":
         """Read, check and sort the source's rows."""
         request = source.prepare(request)
         findings, levels, abilities, joins = driver.sort(source, request, placement)
-        pool = levels[-1] if request.has_pool else None
-        shown = levels[: len(request.slices) or 1]
+        count, models = (len(request.slices) or 1) + request.has_pool, len(request.score_names)
+        verdicts = [level.rankings[models] for level in levels[:count] if request.classes]
+        levels = [Level(keys, rankings[:models]) for keys, rankings in levels]
+        shown, of_groups = levels[:count], levels[count:]
+        for level, finer in zip(shown, of_groups, strict=False):
+            _give_groups(level, finer, request.untyped)
+        pool = shown.pop() if request.has_pool else None
         for level in shown if pool else ():
-            for ranking, pooled in zip(level.rankings, levels[-1].rankings, strict=True):
+            for ranking, pooled in zip(level.rankings, levels[count - 1].rankings, strict=True):
                 ranking.parent = pooled
         if request.slices:
             pairs = zip(shown, request.slices, strict=True)
             shown = [Level(slicing.named(keys, request, s), r) for (keys, r), s in pairs]
         rest = source.name, source.files, joins, placement.memory_limit
-        return cls(request, findings, shown, pool, abilities, *rest)
+        return cls(request, findings, shown, pool, abilities, *rest, verdicts)
 
     @property
     def models(self) -> Sequence[Any]:
@@ -79,7 +87,7 @@ class State:
         unused, found = pl.concat(self.findings.unused_keys, how="vertical_relaxed"), []
         for grouping, columns in zip(request.groupings, request.slices or [()], strict=False):
             some = segments.groups(unused[list(grouping)], request.untyped)[1]
-            some = key_values.as_typed(some) if request.untyped else some
+            some = key_values.with_integers(some) if request.untyped else some
             found.append(slicing.named(some, request, columns) if columns else some)
         both = pl.concat([keys, *found], how="vertical_relaxed")
         is_new = both.select(pl.struct(pl.all()).is_first_distinct()).to_series()
@@ -112,13 +120,16 @@ class State:
 
     def measures(self, names: Sequence[str]) -> list[Measure]:
         """The metrics named, or the default ones, if these rows can give them."""
-        measures = list({m.name: m for m in map(resolve, names or DEFAULT_METRICS)}.values())
+        defaults = DEFAULT_METRICS + ("gauc",) * bool(self.request.group)
+        measures = list({m.name: m for m in map(resolve, names or defaults)}.values())
         for measure in measures:
             self.require_labels(repr(measure.name))
             if measure.metric.family == "probability":
                 self.check_probabilities(measure.name)
             if measure.metric.family == "amount" and self.request.amount is None:
                 raise InputError(f"{measure.name!r} needs a column of amounts. Pass amount=.")
+            if measure.metric.family == "group" and self.request.group is None:
+                raise InputError(f"{measure.name!r} is a mean over users or queries. Pass group=.")
         return measures
 
     def require_labels(self, use: str) -> None:
@@ -162,10 +173,10 @@ class State:
             self.check_poolable()
         kept = tuple(key for key in request.by_keys if key.name in keep)
         if not kept:
-            level = self.pool or Level(pl.DataFrame(), [r.pool() for r in level.rankings])
+            level = self.pool or Level(pl.DataFrame(), [_merged(r) for r in level.rankings])
         elif len(kept) < level.keys.width:
-            groups, keys = segments.groups(level.keys[[key.name for key in kept]], request.untyped)
-            level = Level(keys, [ranking.merged(groups) for ranking in level.rankings])
+            groups, keys = parents(level.keys, [key.name for key in kept], request.untyped)
+            level = Level(keys, [_merged(ranking, groups) for ranking in level.rankings])
         request = replace(request, by_keys=kept, slices=(), overall=False)
         return replace(self, request=request, levels=[level], pool=None)
 
@@ -176,7 +187,7 @@ class State:
             return tuple(items[model] for model in models) if items else ()
 
         request = self.request
-        scores, classes = some(request.scores), some(request.classes)
+        scores, classes = some(request.score_names), some(request.classes)
         directions = dict(zip(scores, some(request.directions), strict=True))
         request = replace(request, scores=scores, classes=classes, higher_is_positive=directions)
         levels = [Level(keys, some(rankings)) for keys, rankings in self.shown_levels]
@@ -198,5 +209,27 @@ class State:
 
 def _view(ranking: Ranking, segments: IntArray) -> Ranking:
     view = ranking.only(segments)
-    view.parent = ranking
+    view.parent, view.groups = ranking, ranking.groups and ranking.groups.only(segments)
     return view
+
+
+def _merged(ranking: Ranking, into: IntArray | None = None) -> Ranking:
+    """By default, into one segment."""
+    merged = ranking.pool() if into is None else ranking.merged(into)
+    if ranking.groups and not merged.groups:
+        merged.groups = ranking.groups.merged(
+            np.zeros(ranking.segments, int) if into is None else into
+        )
+    return merged
+
+
+def _give_groups(level: Level, finer: Level, untyped: bool) -> None:
+    into = parents(finer.keys, level.keys.columns, untyped)[0]
+    ids = partial(_group_ids, finer.keys[GROUP])
+    for ranking, groups in zip(level.rankings, finer.rankings, strict=True):
+        ranking.groups = Groups(groups, into, level.segments, ids)
+
+
+def _group_ids(names: pl.Series) -> Array:
+    codes = segments.encode(names.to_frame(), ordered=False)
+    return codes.values.astype(np.int64) - codes.low

@@ -1,0 +1,84 @@
+"""What validation saw, in a form that adds up over batches."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from fastclf.errors import InputError, warn
+from fastclf.inputs import labels, numbers
+from fastclf.inputs.faults import Fault, add_faults
+from fastclf.inputs.request import Request
+
+
+@dataclass
+class Findings:
+    """What validation saw. Nothing is judged until `verdict`, when all batches are in."""
+
+    rows: int = 0
+    dropped: int = 0
+    used: int = 0
+    unlabelled: int = 0  # of the dropped rows, those that lack only a label
+    faults: list[Fault] = field(default_factory=list)
+    improbable: list[Fault] = field(default_factory=list)  # faults only for probability metrics
+    labels: Counter[Any] = field(default_factory=Counter)
+    fractional: bool = False  # whether counts are sums of weights, and no numbers of rows
+    unused_keys: list[pl.DataFrame] = field(default_factory=list)  # of rows that were left out
+    whole_column_key: str | None = None  # an expression that a batch alone cannot work out
+    batches: int = 1
+
+    def __add__(self, later: "Findings") -> "Findings":
+        return Findings(
+            self.rows + later.rows,
+            self.dropped + later.dropped,
+            self.used + later.used,
+            self.unlabelled + later.unlabelled,
+            add_faults(self.faults, later.faults, self.rows),
+            add_faults(self.improbable, later.improbable, self.rows),
+            Counter(dict((self.labels + later.labels).most_common(labels.MOST_LABELS + 1))),
+            self.fractional or later.fractional,
+            self.unused_keys + later.unused_keys,
+            self.whole_column_key or later.whole_column_key,
+            self.batches * bool(self.rows) + later.batches * bool(later.rows),
+        )
+
+    def verdict(self, request: Request) -> None:
+        """Raise for the first thing wrong, and warn of rows dropped."""
+        if self.faults:
+            raise self.faults[0].error()
+        if self.whole_column_key and self.batches > 1:
+            raise InputError(
+                f"The key {self.whole_column_key!r} depends on other rows, and this job runs in "
+                "parts. Add it to the data as a column first."
+            )
+        if not self.rows:
+            raise InputError("The data has no rows. Check the filter or file that produced it.")
+        if self.dropped == self.rows:
+            raise InputError(f"No rows are left: all {self.rows:,} have a null or NaN value.")
+        if not self.used:
+            raise numbers.no_weight(request.weight or " + ".join(request.counts))
+        if request.label is not None:
+            labels.check(self.labels, request)
+        if self.dropped:
+            warn(f"Dropped {self.dropped:,} of {self.rows:,} rows for a null or NaN value.")
+
+    def check_probabilities(self, request: Request, use: str) -> None:
+        if reason := self.why_no_probabilities(request, use):
+            raise InputError(reason)
+
+    def why_no_probabilities(self, request: Request, use: str) -> str | None:
+        if self.improbable:
+            return str(self.improbable[0].error())
+        if request.from_logits and request.classes:
+            return (
+                f"{use} needs probabilities, and the logits of classes could be meant for a "
+                "softmax or for a sigmoid. Apply the right one, and leave from_logits out."
+            )
+        if not all(request.directions):
+            other = "-score" if request.from_logits else "1 - score"
+            return (
+                f"{use} needs the probability of the positive class, but higher_is_positive is "
+                f"False. Evaluate {other} instead."
+            )
+        return None
