@@ -8,7 +8,7 @@ PART_ROWS = range(100_000, 4_000_001)  # fewer would cost runs x parts slices; m
 
 def rows_in_memory(request: Request, limit: int) -> int:
     """The most that can be evaluated at once, with room to spare."""
-    sorts = 1 + request.overall + bool(getattr(request, "group", None))  # a slicing needs none
+    sorts = (1 + request.overall) * (2 if request.group else 1)  # a slicing needs none
     return min(limit // _row_bytes(request, sorts), MAX_ROWS // 2)
 
 
@@ -26,9 +26,9 @@ def _within(limit: int, row_bytes: int) -> int:
 
 
 def _row_bytes(request: Request, sorts: int) -> int:
-    models = len(request.classes or request.scores)
+    models = len(request.score_names)
     columns = len(request.columns) + models - len(request.scores)  # one column may hold all classes
-    lanes = models * sorts * (2 if request.counts else 1)
+    lanes = (models + bool(request.classes)) * sorts * (2 if request.counts else 1)
     return 24 * columns + 16 * bool(request.by) + lanes * _lane_bytes(request)
 
 

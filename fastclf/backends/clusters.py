@@ -22,7 +22,8 @@ from fastclf.engine.collapse import as_block
 from fastclf.engine.types import Array
 from fastclf.inputs.clusters import changed, given_clusters, number_clusters
 from fastclf.inputs.columns import as_series
-from fastclf.inputs.intake import Findings, intake
+from fastclf.inputs.findings import Findings
+from fastclf.inputs.intake import intake
 from fastclf.inputs.request import Request
 from fastclf.inputs.sources import Source
 

@@ -1,6 +1,7 @@
 """From a source to sorted levels, on whichever back end suits the job."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,9 +19,10 @@ from fastclf.backends.site import Site
 from fastclf.engine import memory as room
 from fastclf.inference.joins import Joins, MemoryJoins
 from fastclf.inputs import frames, key_values, slicing
-from fastclf.inputs.intake import Findings, intake
+from fastclf.inputs.findings import Findings
+from fastclf.inputs.intake import intake
 from fastclf.inputs.request import Request
-from fastclf.inputs.sources import Source, with_key_inputs
+from fastclf.inputs.sources import Source
 
 TASK_MEMORY = 10**9  # on Dask, unless the user sets a limit
 
@@ -91,7 +93,7 @@ def _tables(
     site: Site, source: Source, request: Request, rows: int, columns: Sequence[str]
 ) -> Iterable[Any]:
     """Some columns of all the rows, brought to this process a batch at a time."""
-    request = with_key_inputs(request, columns)
+    request = replace(request, by_keys=(), slices=(), group=None, further=tuple(columns))
     if not frames.is_dask(source.data):
         return source.read(request, 0).batches(rows)
     return (site.compute("Reading", [batch])[0] for batch in site.batches(source, request, rows))

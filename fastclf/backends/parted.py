@@ -12,7 +12,7 @@ from fastclf.backends.site import Record
 from fastclf.engine.block import Block, Place
 from fastclf.engine.collapse import as_block, recoded
 from fastclf.engine.keys import KEYS, Scale
-from fastclf.engine.ranking import MemoryRanking, Ranking
+from fastclf.engine.ranking import MemoryRanking, Ranking, StitchedRanking
 from fastclf.engine.reduction import Columns, Partial, Reduction, merge_each
 from fastclf.engine.types import FloatArray, IntArray
 
@@ -73,7 +73,7 @@ class Window(NamedTuple):
         return MemoryRanking(part[BLOCKS], self.scale).only(self.pieces, self.place)
 
 
-class PartedRanking(Ranking):
+class PartedRanking(StitchedRanking):
     """Parts are stitched as a ranking's blocks are, so every reduction runs on them unchanged.
 
     It has the layout's `chosen` segments: by default, all.

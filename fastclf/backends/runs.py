@@ -21,7 +21,8 @@ from fastclf.engine.keys import Scale
 from fastclf.engine.types import IntArray
 from fastclf.errors import InputError
 from fastclf.inputs import segments
-from fastclf.inputs.intake import Findings, intake
+from fastclf.inputs.findings import Findings
+from fastclf.inputs.intake import intake
 from fastclf.inputs.request import Request
 from fastclf.inputs.scores import Dictionary
 from fastclf.inputs.sources import Source
@@ -105,7 +106,7 @@ def _merge(request: Request, *censuses: Census) -> Census:
         return Census(findings)
     scales = filled[0].scales
     for census in filled:
-        for name, a, b in zip(request.scores, scales[0], census.scales[0], strict=False):
+        for name, a, b in zip(request.score_names, scales[0], census.scales[0], strict=False):
             if a != b:
                 raise InputError(
                     f"{name!r} is {a.dtype} in some partitions and {b.dtype} in others. "

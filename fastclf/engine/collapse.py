@@ -10,7 +10,7 @@ from fastclf.engine.block import Block, Ledger, Place
 from fastclf.engine.keys import KEYS
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Partial, Reduction
-from fastclf.engine.rows import COPIES, NO_PAYLOADS, NO_WEIGHTS, Payloads
+from fastclf.engine.rows import COPIES, NO_WEIGHTS
 from fastclf.engine.table import Table, lengths
 from fastclf.engine.types import Array, FloatArray, IntArray
 
@@ -23,18 +23,13 @@ class Flat(NamedTuple):
     tags: Array
     weights: FloatArray
     copies: FloatArray
-    payloads: Payloads = NO_PAYLOADS
 
     @classmethod
     def of(cls, block: Block) -> "Flat":
-        columns = block.keys, block.tags, block.weights, block.copies
-        return cls(row_codes(block), *columns, block.payloads)
+        return cls(row_codes(block), block.keys, block.tags, block.weights, block.copies)
 
     def cut(self, start: int, stop: int) -> "Flat":
-        rows = slice(start, stop)
-        columns = self.segments, self.keys, self.tags, self.weights, self.copies
-        payloads = {name: column[rows] for name, column in self.payloads.items()}
-        return Flat._make([*(column[rows] for column in columns), payloads])
+        return Flat._make(column[start:stop] for column in self)
 
 
 def flatten(ranking: Ranking) -> Flat:

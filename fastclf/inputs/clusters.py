@@ -10,7 +10,7 @@ from fastclf.errors import InputError
 from fastclf.inputs import key_values, segments
 from fastclf.inputs.columns import as_series, missing_rows
 from fastclf.inputs.faults import Fault
-from fastclf.inputs.intake import Findings
+from fastclf.inputs.findings import Findings
 from fastclf.inputs.sources import Source
 
 

@@ -12,7 +12,7 @@ import polars as pl
 from fastclf.errors import InputError
 from fastclf.inputs import frames
 from fastclf.inputs.columns import as_series, is_wide
-from fastclf.inputs.request import MARKERS, Key, Request, check_columns
+from fastclf.inputs.request import MARKERS, Request, check_columns
 
 _PROBED = 256  # values of a column. Reading all would slow every evaluation
 
@@ -87,7 +87,7 @@ class Source:
                     f"{name!r} has been written to since the evaluation, through an array that "
                     "shares its memory. Evaluate again."
                 )
-        return with_key_inputs(request, [*request.key_inputs, name])
+        return replace(request, further=(name,))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled evaluation leaves its data behind."""
@@ -103,11 +103,6 @@ class Query(Source):
 
     def plan(self, request: Request) -> pl.LazyFrame:
         return frames.select(self.data, request.columns)
-
-
-def with_key_inputs(request: Request, columns: Sequence[str]) -> Request:
-    """For reading only: a request that has these columns in place of those behind its keys."""
-    return replace(request, by_keys=(Key("", tuple(columns)),), slices=())
 
 
 def _probe(data: Any) -> dict[str, bytes]:
