@@ -22,41 +22,48 @@ from typing import Any
 import numpy as np
 
 from fastclf.engine import cpu, linker
+from fastclf.errors import InputError
 
 SHIPPED = Path(__file__).parent / "kernels"  # filled in release wheels
 _KEPT_SECONDS = 30 * 24 * 3600  # for another version's files, which may share the folder
 _SETTINGS = "BOUNDSCHECK", "DEBUGINFO", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE"
 
 
-def folders() -> list[Path]:
-    """Where the cache may be. New kernels go to the first that can be written."""
-    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
-        return [Path(chosen)]
-    personal = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return [Path(__file__).parent / "__pycache__", Path(personal, "fastclf")]
+def writable_folder() -> Path:
+    """Where new kernels go."""
+    for folder in _folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+    raise InputError(f"Cannot write to {folder}. Set NUMBA_CACHE_DIR to a writable folder.")
 
 
 def load(function: Callable[..., Any], kinds: Hashable) -> Callable[..., Any] | None:
     with contextlib.suppress(Exception):  # Numba's internals have changed
         stem = _stem(function)
         for target in cpu.targets():
-            for folder in [*folders(), SHIPPED]:
+            for folder in [*_folders(), SHIPPED]:
                 if code := _read(folder / _name(stem, kinds, target)):
                     return linker.link(code, function.__name__)
     return None
 
 
 def store(function: Callable[..., Any], kinds: Hashable, code: linker.MachineCode) -> None:
-    with contextlib.suppress(Exception):  # as above
-        stem, content = _stem(function), pickle.dumps(code)
-        for folder in folders():
-            with contextlib.suppress(OSError):
-                _write(folder / _name(stem, kinds, cpu.targets()[0]), content)
-                break
+    with contextlib.suppress(Exception):  # as above, or there is no room
+        folder, stem = writable_folder(), _stem(function)
+        _write(folder / _name(stem, kinds, cpu.targets()[0]), pickle.dumps(code))
         for path in folder.glob(f"{function.__name__}-*.kernel"):
             age = time.time() - path.stat().st_mtime
             if age > _KEPT_SECONDS and not path.name.startswith(stem):
                 path.unlink()
+
+
+def _folders() -> list[Path]:
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return [Path(chosen)]
+    personal = os.environ.get("XDG_CACHE_HOME") or Path(os.path.expanduser("~"), ".cache")
+    return [Path(__file__).parent / "__pycache__", Path(personal, "fastclf")]
 
 
 def _read(path: Path) -> linker.MachineCode | None:
@@ -70,7 +77,6 @@ def _read(path: Path) -> linker.MachineCode | None:
 
 
 def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_stem(f"{path.stem}-{os.urandom(8).hex()}")
     try:
         draft.write_bytes(_checksum(path, content) + content)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from numpy import ndarray
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -19,6 +20,7 @@ int64 = cast(Callable[[Any], int], np.int64)
 UNDECLARED: list[Callable[..., Any]] = []
 """The kernels and helpers that Numba has yet to be told of."""
 
+_LAYOUT = 0x0001 | 0x0002 | 0x0400  # NumPy's flags: C order, Fortran order, writeable
 _loading = threading.Lock()
 
 
@@ -69,16 +71,13 @@ def _kinds(values: tuple[Any, ...]) -> tuple[Hashable, ...]:
     """All that the machine code assumes about these arguments. Every call pays for this."""
     kinds: list[Hashable] = []
     for value in values:
-        if isinstance(value, np.ndarray):
+        if isinstance(value, ndarray):
             kinds += value.dtype, value.ndim, value.flags.num & _LAYOUT
         elif isinstance(value, tuple):
             kinds += type(value), _kinds(value)
         else:
-            kinds += (type(value),)
+            kinds.append(type(value))
     return tuple(kinds)
-
-
-_LAYOUT = 0x0001 | 0x0002 | 0x0400  # NumPy's flags: C order, Fortran order, writeable
 
 
 def _load_or_compile(

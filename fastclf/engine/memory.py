@@ -1,9 +1,10 @@
 """How much memory there is, and the refusal of results that would not fit it."""
 
-import contextlib
 import re
+import sys
 from pathlib import Path
 
+from fastclf.engine import cgroups
 from fastclf.errors import InputError
 
 _UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
@@ -21,31 +22,19 @@ def parse_size(size: str | int) -> int:
 
 def available() -> int:
     """The bytes that this process can still take: the least that any limit on it leaves."""
-    import psutil
+    if sys.platform != "linux":
+        import psutil
 
-    process = psutil.Process()
-    usage = process.memory_info()
-    room = [psutil.virtual_memory().available, *(limit - usage.rss for limit in _cgroup_limits())]
-    if hasattr(psutil, "RLIMIT_AS"):
-        for kind, used in ((psutil.RLIMIT_AS, usage.vms), (psutil.RLIMIT_DATA, usage.data)):
-            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
-                room.append(limit - used)
-    return max(int(min(room)), 0)
+        return psutil.virtual_memory().available
+    import resource
 
-
-def _cgroup_limits(root: Path = Path("/")) -> list[int]:
-    """A container's or a batch job's caps: those of this process's group and of all above it."""
-    limits = []
-    with contextlib.suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controller, path = line.split(":", 2)
-            name = "memory.limit_in_bytes" if controller else "memory.max"
-            for group in (Path(path[1:]), *Path(path[1:]).parents):
-                with contextlib.suppress(OSError, ValueError):  # absent, or "max"
-                    limits.append(
-                        int((root / "sys/fs/cgroup" / controller / group / name).read_text())
-                    )
-    return limits
+    text = Path("/proc/meminfo").read_bytes() + Path("/proc/self/status").read_bytes()
+    sizes = {name: int(size) * 1024 for name, size in re.findall(rb"(\w+):\s+(\d+) kB", text)}
+    room = [sizes[b"MemAvailable"], *cgroups.memory_left()]
+    for kind, used in ((resource.RLIMIT_AS, b"VmSize"), (resource.RLIMIT_DATA, b"VmData")):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            room.append(limit - sizes[used])
+    return max(min(room), 0)
 
 
 def fits(rows: int, columns: int, limit: int | None) -> bool:

@@ -5,12 +5,15 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
+from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
 
+from fastclf.engine import cgroups
 from fastclf.engine.types import Array, frozen
+from fastclf.errors import InputError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,9 +27,9 @@ _local = threading.local()
 def set_threads(count: int | None) -> None:
     """Use at most `count` threads. `None` goes back to `FASTCLF_THREADS`, or every allowed CPU."""
     global _setting
-    if count is not None and (not isinstance(count, int) or count < 1):
-        raise ValueError(f"The thread count must be a whole number of 1 or more, not {count!r}.")
-    _setting = count
+    if count is not None and (not isinstance(count, Integral) or count < 1):
+        raise InputError(f"The thread count must be a whole number of 1 or more, not {count!r}.")
+    _setting = None if count is None else int(count)
 
 
 def get_threads() -> int:
@@ -35,11 +38,15 @@ def get_threads() -> int:
         return _setting
     if text := os.environ.get("FASTCLF_THREADS"):
         if not text.isdecimal() or int(text) < 1:
-            raise ValueError(f"FASTCLF_THREADS must be a whole number of 1 or more, not {text!r}.")
+            raise InputError(f"FASTCLF_THREADS must be a whole number of 1 or more, not {text!r}.")
         return int(text)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([cpus or 1, *_quotas()])
+
+
+@functools.cache
+def _quotas() -> list[int]:
+    return list(cgroups.cpu_quotas())
 
 
 @contextlib.contextmanager
@@ -59,8 +66,8 @@ def _threads_for(rows: int) -> int:
 
 
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max_workers=1024, thread_name_prefix="fastclf")  # started on demand
+def _pool() -> futures.Executor:
+    return futures.ThreadPoolExecutor(1024, "fastclf")  # its threads are started on demand
 
 
 if hasattr(os, "register_at_fork"):
@@ -84,7 +91,13 @@ def run(task: Callable[[T], R], items: Sequence[T], rows: int) -> list[R]:
             for _ in waiting:  # after an error or Ctrl-C, leave the other threads nothing to start
                 pass
 
-    others = [_pool().submit(work) for _ in range(count - 1)]
+    others = []
+    try:
+        for _ in range(count - 1):
+            others.append(_pool().submit(work))
+    except RuntimeError as error:
+        if "shutdown" not in str(error):  # a thread that outlives the main one works alone
+            raise
     work()
     for other in others:
         if not other.cancel():
