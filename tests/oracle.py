@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from fractions import Fraction
 
 
@@ -56,17 +57,34 @@ def at_point(rows, point):
     if not kind:
         passing = [pair for pair in real if pair[0] >= float(text)]
         return passing[-1] if passing else (None, matrix(rows, None))
+    if kind == "precision" and not weight(rows, 1):
+        return None, matrix(rows, None)
     if not weight(rows, 1) or (kind == "fpr" and not weight(rows, 0)):
         return None, None
     if kind == "recall":
         return next(pair for pair in real if confusion("recall", pair[1]) >= x)
     if kind == "fpr":
-        allowed = [pair for pair in real if confusion("fpr", pair[1]) <= x] or [
-            (None, matrix(rows, None))
-        ]
+        allowed = [pair for pair in real if confusion("fpr", pair[1]) <= x]
     else:
         allowed = [pair for pair in real if confusion("precision", pair[1]) >= x]
-    return max(allowed, key=lambda pair: pair[1][0]) if allowed else (None, None)
+    return max(allowed, key=lambda pair: pair[1][0]) if allowed else (None, matrix(rows, None))
+
+
+def selected_share(rows, point):
+    """The share that a point selects of any row with a given score. None if it does not exist."""
+    threshold, cells = at_point(rows, point)
+    if threshold is None:
+        return cells and (lambda score: 0)
+    above, tied = (
+        [r for r in rows if test(r[1], threshold)] for test in (operator.gt, operator.eq)
+    )
+    share = (cells[0] + cells[1] - weight(above)) / weight(tied)
+    return lambda score: share if score == threshold else int(score > threshold)
+
+
+def matrix_by_share(rows, share):
+    chosen = [(y, s, Fraction(w) * share(s)) for y, s, w in rows]
+    return complete(rows, weight(chosen, 1), weight(chosen, 0))
 
 
 def _kappa(tp, fp, fn, tn):
@@ -151,6 +169,11 @@ def bins(rows, count):
     return [between(rows, total * i / count, total * (i + 1) / count) for i in range(count)]
 
 
+def default_bins(rows):
+    scores = thresholds(rows)
+    return [[r for r in rows if r[1] == s] for s in scores] if len(scores) <= 20 else bins(rows, 10)
+
+
 def bins_keeping_ties(rows, count):
     def number(row):
         return math.floor(weight([r for r in rows if r[1] > row[1]]) * count / weight(rows))
@@ -166,6 +189,15 @@ def log_loss(y, s):
     return -math.log(s if y else 1 - s) if s != 1 - y else math.inf
 
 
+def normalized_entropy(rows):
+    rate = weight(rows, 1) / weight(rows)
+    return mean(rows, log_loss) / mean(rows, lambda y, _: log_loss(y, rate))
+
+
+def ece(rows, binned):
+    return sum(abs(mean(b, lambda y, s: y - s)) * weight(b) for b in binned) / weight(rows)
+
+
 WHOLE = {
     "roc_auc": roc_auc,
     "gini": lambda rows: 2 * roc_auc(rows) - 1,
@@ -174,13 +206,18 @@ WHOLE = {
     "equal_error_rate": equal_error_rate,
     "brier": lambda rows: mean(rows, lambda y, s: (y - s) ** 2),
     "log_loss": lambda rows: mean(rows, log_loss),
-    "ece": lambda rows: sum(abs(mean(b, lambda y, s: y - s)) for b in bins(rows, 10)) / 10,
+    "ece": lambda rows: ece(rows, default_bins(rows)),
+    "normalized_entropy": normalized_entropy,
+    "calibration_ratio": lambda rows: mean(rows, lambda _, s: s) / mean(rows, lambda y, _: y),
 }
+BY_AMOUNT = {"amount_recall": "recall", "amount_precision": "precision"}
 
 
 @undefined_is_none
 def metric(name, rows):
     head, _, argument = name.partition("@")
+    if head == "ece" and argument:
+        return ece(rows, bins(rows, int(argument.partition("=")[2])))
     if head == "partial_auc":
         return partial_auc(rows, Fraction(argument.partition("=")[2]))
     return confusion(head, at_point(rows, argument)[1]) if argument else WHOLE[head](rows)
@@ -193,7 +230,8 @@ def best(rows, value):
 
 
 def psi(rows, reference, count):
-    quantiles = [{s for _, s, _ in b} for b in bins(reference, count)]
+    binned = bins(reference, count) if count else default_bins(reference)
+    quantiles = [{s for _, s, _ in b} for b in binned]
     own = {min(q) for q in quantiles if len(q) == 1}
     edges = {min(q) for q in quantiles} - ({min(quantiles[-1])} - own)
 
@@ -201,7 +239,7 @@ def psi(rows, reference, count):
         numbers = [sum(s < e for e in edges) + sum(s <= e for e in own) for _, s, _ in sample]
         held = (
             [r for r, n in zip(sample, numbers, strict=True) if n == i]
-            for i in range(2 * count + 1)
+            for i in range(2 * len(binned) + 1)
         )
         return [weight(b) / weight(sample) or 1e-4 for b in held]
 

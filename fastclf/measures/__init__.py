@@ -1,6 +1,6 @@
 """The registry of metrics, and every formula, each written once."""
 
-from fastclf.measures import confusion, probability, ranking  # noqa: F401  (they register)
+from fastclf.measures import amounts, confusion, groups, probability, ranking  # noqa: F401  (they register)
 from fastclf.measures.names import resolve
 from fastclf.measures.registry import METRICS, Measure, Metric, compute
 

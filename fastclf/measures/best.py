@@ -3,16 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastclf.engine.jit import helper, int64, kernel
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns, Partial, Reduction, lay_out
+from fastclf.engine.rows import AMOUNTS, NO_WEIGHTS, label_of
 from fastclf.engine.table import Confusion, Table
-from fastclf.engine.types import Array, BoolArray, FloatArray, IntArray, frozen
+from fastclf.engine.types import Array, FloatArray, IntArray, frozen
 from fastclf.errors import InputError
+from fastclf.measures.cuts import Cutoff, Selection
 from fastclf.measures.registry import Metric
 
 Formula = Callable[[Confusion], FloatArray]
@@ -20,17 +22,11 @@ Formula = Callable[[Confusion], FloatArray]
 ROUNDING = 1e-14  # relatively: equal values reached by different sums must still count as equal
 
 
-class Selection(NamedTuple):
-    """One confusion matrix a segment. Where `real` is false, `key` is no threshold."""
-
-    real: BoolArray
-    key: IntArray
-    confusion: Confusion
-
-
 @dataclass(frozen=True)
 class Payoff:
     """What each outcome is worth. `best_threshold` maximises the total.
+
+    The last three are paid on top, for each unit of the evaluation's `amount`.
 
     >>> import fastclf as fc
     >>> ev = fc.evaluate_arrays([1, 0, 1, 0], [0.9, 0.8, 0.7, 0.1])
@@ -42,6 +38,9 @@ class Payoff:
     fp: float = 0
     fn: float = 0
     tn: float = 0
+    tp_amount: float = 0
+    fp_amount: float = 0
+    fn_amount: float = 0
 
     def __post_init__(self) -> None:
         if not all(
@@ -50,8 +49,9 @@ class Payoff:
         ):
             raise InputError(f"Every payoff must be a finite number, but got {self}.")
 
-    def __call__(self, c: Confusion) -> FloatArray:
-        return self.tp * c.tp + self.fp * c.fp + self.fn * c.fn + self.tn * c.tn
+    @property
+    def by_amount(self) -> bool:
+        return any((self.tp_amount, self.fp_amount, self.fn_amount))
 
 
 def _call(formula: Formula, c: Confusion) -> FloatArray:
@@ -77,7 +77,7 @@ def _beats(value: float, best: float, floor: float, tolerance: float) -> bool:
 
 @kernel
 def _strictest_best(
-    ends: Array, values: FloatArray, sign: float, floors: FloatArray, tolerance: float
+    ends: Array, values: FloatArray, sign: float, floor: float, tolerance: float
 ) -> tuple[FloatArray, IntArray]:
     best, at = np.empty(len(ends)), np.empty(len(ends), np.int64)
     start = np.uint32(0)
@@ -85,18 +85,53 @@ def _strictest_best(
         top, index = -np.inf, 0
         for i in range(start, ends[s]):
             value = sign * values[i]
-            if top < value < np.inf and _beats(value, top, floors[s], tolerance):
+            if top < value < np.inf and _beats(value, top, floor, tolerance):
                 top, index = value, int64(i)
         best[s], at[s], start = top, index, ends[s]
     return best, at
 
 
+@kernel
+def _overtake(
+    best: FloatArray, carried: FloatArray, cells: Array, later: tuple[Array, ...], tolerance: float
+) -> IntArray:
+    """Let later pieces challenge their cells' best, in order. Gives each cell's winner, or -1."""
+    values, floors, carries = later
+    winners = np.empty(len(best), np.int64)
+    winners[:] = -1
+    for i in range(len(cells)):
+        cell = cells[i]
+        value = values[i] + carried[cell]
+        if _beats(value, best[cell], floors[i], tolerance):
+            best[cell], winners[cell] = value, i
+        carried[cell] += carries[i]
+    return winners
+
+
+class _Search(Reduction):
+    """A reduction to each segment's strictest best threshold.
+
+    The columns are the best value, or -inf; the size of the terms that cancel in it; what the piece
+    adds to the values of later ones; the key; and whatever else is known of the winner.
+    """
+
+    tolerance: float
+
+    def merge(self, parts: Sequence[Partial]) -> Partial:
+        merged, cells, again = lay_out(parts)
+        best, _, carried, *picked = merged.columns
+        winners = _overtake(best, carried, cells, tuple(again[:3]), self.tolerance)
+        overtaken = np.flatnonzero(winners >= 0)
+        for column, later in zip(picked, again[3:], strict=True):
+            column[overtaken] = later[winners[overtaken]]
+        return merged
+
+
 @dataclass(frozen=True)
-class Best(Reduction):
+class Best(_Search):
     """The strictest threshold with the greatest finite `sign * objective`.
 
-    Rounding error is relative to the value, or to `floor` where terms of that size cancel. For a
-    payoff it is relative to the stakes.
+    Rounding error is relative to the value, or to `floor` where terms of that size cancel.
     """
 
     objective: Formula
@@ -106,33 +141,62 @@ class Best(Reduction):
 
     def partial(self, table: Table) -> Partial:
         c, (ends, keys, _, _) = table.confusion, table.steps
-        floors = self._floors(table.totals)
         values = _call(self.objective, c)
-        best, at = _strictest_best(ends, values, self.sign, floors, self.tolerance)
+        best, at = _strictest_best(ends, values, self.sign, self.floor, self.tolerance)
         picked = (
             column[at] if len(keys) else np.zeros(len(at), column.dtype) for column in (keys, *c)
         )
-        return Partial(table.first, (best, floors, *picked))
+        floors, carries = np.full(len(best), self.floor), np.zeros(len(best))
+        return Partial(table.first, (best, floors, carries, *picked))
 
-    def _floors(self, totals: Columns | Array) -> FloatArray:
-        if isinstance(payoff := self.objective, Payoff):
-            stakes = abs(payoff.tp) + abs(payoff.fn), abs(payoff.fp) + abs(payoff.tn)
-            return 0.1 * (stakes[0] * totals[0] + stakes[1] * totals[1])
-        return np.full(len(totals[0]), self.floor)
 
-    def merge(self, parts: Sequence[Partial]) -> Partial:
-        merged, cells, again = lay_out(parts)
-        best, (values, floors, *_) = merged.columns[0], again
-        for i in np.flatnonzero(values > -np.inf):
-            if _beats(values[i], best[cells[i]], floors[i], self.tolerance):
-                for column, later in zip(merged.columns, again, strict=True):
-                    column[cells[i]] = later[i]
-        return merged
+@dataclass(frozen=True)
+class _Paying(_Search):
+    """The strictest threshold that gains most over selecting nobody."""
 
-    def combine(self, earlier: Columns, later: Columns) -> Columns:
-        with np.errstate(invalid="ignore"):
-            wins = _beats(later[0], earlier[0], later[1], self.tolerance)  # type: ignore[arg-type]
-        return [np.where(wins, new, old) for old, new in zip(earlier, later, strict=True)]
+    payoff: Payoff
+    tolerance = ROUNDING
+
+    def partial(self, table: Table) -> Partial:
+        p, block, (positives, negatives) = self.payoff, table.block, table.totals
+        gains = np.array([p.tp - p.fn, p.fp - p.tn, p.tp_amount - p.fn_amount, p.fp_amount], float)
+        stakes = (abs(p.tp) + abs(p.fn)) * positives + (abs(p.fp) + abs(p.tn)) * negatives
+        amounts = block.payloads[AMOUNTS] if p.by_amount else NO_WEIGHTS
+        rows = block.ends, block.keys, block.tags, block.weights, amounts
+        return Partial(table.first, _most_gained(*rows, table.before, gains, 0.1 * stakes))
+
+
+@kernel
+def _most_gained(
+    ends: Array,
+    keys: IntArray,
+    tags: Array,
+    weights: FloatArray,
+    amounts: FloatArray,
+    before: FloatArray,
+    gains: FloatArray,
+    floors: FloatArray,
+) -> tuple[FloatArray, FloatArray, FloatArray, IntArray]:
+    """Amounts are summed from the start of the piece, since no ledger says what came before."""
+    best, carries = np.empty(len(ends)), np.empty(len(ends))
+    best_keys, start = np.empty(len(ends), np.int64), np.uint32(0)
+    for s in range(len(ends)):
+        tp, fp, top, key, floor = before[0, s], before[1, s], -np.inf, 0, floors[s]
+        tp_amount = fp_amount = by_amount = 0.0
+        for i in range(start, ends[s]):
+            weight, label = weights[i] if len(weights) else 1.0, label_of(tags[i])
+            tp, fp = tp + weight * label, fp + (weight - weight * label)
+            if len(amounts):
+                tp_amount += amounts[i] * label
+                fp_amount += amounts[i] - amounts[i] * label
+                by_amount = gains[2] * tp_amount + gains[3] * fp_amount
+                floor = floors[s] + 0.1 * (abs(gains[2]) * tp_amount + abs(gains[3]) * fp_amount)
+            value = gains[0] * tp + gains[1] * fp + by_amount
+            ends_tie = i + 1 == ends[s] or keys[i] != keys[i + 1]
+            if value > top and ends_tie and _beats(value, top, floor, ROUNDING):
+                top, key = value, keys[i]
+        best[s], floors[s], carries[s], best_keys[s], start = top, floor, by_amount, key, ends[s]
+    return best, floors, carries, best_keys
 
 
 def for_metric(metric: Metric) -> Best:
@@ -147,7 +211,7 @@ def select_nobody(ranking: Ranking) -> Confusion:
 
 def selection(columns: Columns, fallback: Confusion | None = None) -> Selection:
     """What `Best` found. Where nothing qualified, the matrix is `fallback`'s or undefined."""
-    best, _, key, *counts = columns
+    best, _, _, key, *counts = columns
     real = best > -np.inf
     others = fallback or [np.nan] * 4
     return Selection(real, key, Confusion(*map(np.where, [real] * 4, counts, others)))
@@ -157,8 +221,27 @@ def best_threshold(search: Best, ranking: Ranking) -> tuple[Selection, FloatArra
     """The winner and its value. Selecting nobody is the strictest candidate, so it wins ties."""
     nobody = select_nobody(ranking)
     idle = np.nan_to_num(search.sign * apply(search.objective, nobody), nan=-np.inf)
-    found = ranking.reduce(search)
-    winner = search.combine((idle, found[1], found[2], *nobody), found)
-    chosen = selection(winner)
-    real = chosen.real & (winner[0] != idle)
-    return chosen._replace(real=real), apply(search.objective, chosen.confusion)
+    best, _, _, key, *counts = ranking.reduce(search)
+    real = _wins(best, idle, search.floor, search.tolerance)
+    idlers = [np.where(idle > -np.inf, cell, np.nan) for cell in nobody]
+    matrix = Confusion(*map(np.where, [real] * 4, counts, idlers))
+    return Selection(real, key, matrix), apply(search.objective, matrix)
+
+
+def best_payoff(payoff: Payoff, ranking: Ranking) -> tuple[Selection, FloatArray]:
+    """As `best_threshold`, for the total payoff."""
+    gain, floors, _, key = ranking.reduce(_Paying(payoff))
+    cutoff = Cutoff.through(key, _wins(gain, 0.0, floors, ROUNDING))
+    chosen = cutoff.select(ranking.reduce(cutoff), ranking)
+    c = chosen.confusion
+    value = payoff.tp * c.tp + payoff.fp * c.fp + payoff.fn * c.fn + payoff.tn * c.tn
+    if payoff.by_amount:
+        a = cutoff.amounts(ranking)
+        value += payoff.tp_amount * a.tp + payoff.fp_amount * a.fp + payoff.fn_amount * a.fn
+    return chosen, value
+
+
+def _wins(values: Any, idle: Any, floors: Any, tolerance: float) -> Any:
+    """`_beats`, for arrays in which -inf stands for no value."""
+    with np.errstate(invalid="ignore"):
+        return _beats(values, idle, floors, tolerance)

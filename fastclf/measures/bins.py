@@ -1,54 +1,75 @@
 """Cut each segment into bins, best scores first: by weight, or at given scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fastclf.engine.jit import helper, int64, kernel
 from fastclf.engine.keys import BEST_KEY, WORST_KEY
-from fastclf.engine.reduction import Columns, Partial, Reduction, merge_cells
+from fastclf.engine.ranking import Ranking
+from fastclf.engine.reduction import Collect, Columns, Partial, Reduction, merge_cells
 from fastclf.engine.table import Table
-from fastclf.engine.types import Array, FloatArray, IntArray
+from fastclf.engine.types import Array, BoolArray, FloatArray, IntArray
 
 SLACK = 1e-12
 """A cut this close to a step, relatively, is on it: 7% of 100 rows is not 7.000000000000001."""
 
+DECILES = 10
+FEW_SCORES = 20  # up to this many distinct scores are grades, which quantiles would blur
+
+Extras = Callable[[Table], FloatArray]
+"""Further values to sum in each bin, as values x steps."""
+
+_KEY_BLANKS = (WORST_KEY, BEST_KEY)
+
+
+def no_extras(table: Table) -> FloatArray:
+    return np.empty((0, 0))
+
 
 class Bins(NamedTuple):
-    """Arrays of segments x bins. `score_sum` weighs each score; keys mean nothing in empty bins."""
+    """Arrays of segments x bins. Keys mean nothing in empty bins."""
 
-    pos: FloatArray
-    neg: FloatArray
-    score_sum: FloatArray
     best_key: IntArray
     worst_key: IntArray
+    pos: FloatArray
+    neg: FloatArray
+    extras: Sequence[FloatArray]
+
+    @classmethod
+    def of(cls, columns: Columns) -> "Bins":
+        best_key, worst_key, pos, neg, *extras = columns
+        return cls(best_key, worst_key, pos, neg, extras)
 
 
 class Binning(Reduction):
     """A reduction to `count` bins a segment. A block reports only the cells that it spans."""
 
-    blank = (0.0, 0.0, 0.0, WORST_KEY, BEST_KEY)
     count: int
 
     def merge(self, parts: Sequence[Partial]) -> Partial:
-        return merge_cells(parts, [np.add, np.add, np.add, np.minimum, np.maximum], self.blank)
+        sums = len(parts[0].columns) - 2
+        joins = [np.minimum, np.maximum, *[np.add] * sums]
+        return merge_cells(parts, joins, [*_KEY_BLANKS, *[0.0] * sums])
 
     def bins(self, columns: Columns) -> Bins:
-        return Bins(*(column.reshape(-1, self.count) for column in columns))
+        return Bins.of([column.reshape(-1, self.count) for column in columns])
 
-    def _span(self, table: Table, start: int, stop: int) -> tuple[Partial, FloatArray, IntArray]:
+    def run(self, ranking: Ranking) -> Bins:
+        return self.bins(ranking.reduce(self))
+
+    def _span(
+        self, table: Table, start: int, stop: int, extras: int
+    ) -> tuple[Partial, FloatArray, IntArray]:
         """Blank cells, from bin `start` of the block's first piece to bin `stop` of its last."""
         start = start if table.before[:, 0].any() else 0
         stop = stop if table.after[:, -1].any() else self.count - 1
         size = (len(table.block.ends) - 1) * self.count + stop + 1 - start
-        sums, keys = np.zeros((3, size)), np.empty((2, size), np.int64)
-        keys[0], keys[1] = self.blank[3:]
-        return Partial(table.first * self.count + start, (*sums, *keys)), sums, keys
-
-
-def _scores(table: Table, wanted: bool) -> FloatArray:
-    return table.scale.numbers(table.steps.keys) if wanted else np.empty(0)
+        sums, keys = np.zeros((2 + extras, size)), np.empty((2, size), np.int64)
+        keys[0], keys[1] = _KEY_BLANKS
+        return Partial(table.first * self.count + start, (*keys, *sums)), sums, keys
 
 
 class ByWeight(Binning):
@@ -58,26 +79,28 @@ class ByWeight(Binning):
     if `split`, and otherwise goes whole to the bin where it starts.
     """
 
-    def __init__(self, edges: FloatArray, per: float, split: bool = True, scores: bool = False):
-        self.edges, self.per, self.split, self.scores = edges, float(per), split, scores
+    def __init__(
+        self, edges: FloatArray, per: float, split: bool = True, extras: Extras = no_extras
+    ) -> None:
+        self.edges, self.per, self.split, self.extras = edges, float(per), split, extras
         self.count = len(edges) + 1
 
     @classmethod
-    def equal(cls, count: int, split: bool = True, scores: bool = False) -> "ByWeight":
-        return cls(np.arange(1.0, count), count, split, scores)
+    def equal(cls, count: int, split: bool = True, extras: Extras = no_extras) -> "ByWeight":
+        return cls(np.arange(1.0, count), count, split, extras)
 
     def partial(self, table: Table) -> Partial:
-        totals = table.totals
+        totals, extras = table.totals, self.extras(table)
         start = self._bin_at(table.before[:, 0].sum() * (1 - 4 * SLACK), totals[:, 0].sum())
         last = totals[:, -1].sum()
         stop = self._bin_at(last * (1 + 4 * SLACK) - table.after[:, -1].sum(), last)
-        found, sums, keys = self._span(table, start, stop)
+        found, sums, keys = self._span(table, start, stop, len(extras))
         skipped = found.first - table.first * self.count
-        if len(sums[0]) == 1 and not self.scores:  # no cut in this block: its ledger is enough
-            sums[:2] = table.block.ledger.sums
+        if sums.shape == (2, 1) and len(table.block.keys):  # no cut here: the ledger is enough
+            sums[:] = table.block.ledger.sums
             keys[:, 0] = table.block.keys[0], table.block.keys[-1]
             return found
-        source = *table.steps, _scores(table, self.scores), table.before, totals
+        source = *table.steps, extras, table.before, totals
         _fill_by_weight(*source, self.edges, self.per, self.split, skipped, sums, keys)
         return found
 
@@ -88,20 +111,49 @@ class ByWeight(Binning):
 class ByScore(Binning):
     """Bins that end at given keys: one row of `edges` for all segments, or one for each."""
 
-    def __init__(self, edges: IntArray, scores: bool = False) -> None:
-        self.edges, self.scores = edges, scores
+    def __init__(self, edges: IntArray, extras: Extras = no_extras) -> None:
+        self.edges, self.extras = edges, extras
         self.count = edges.shape[1] + 1
 
     def partial(self, table: Table) -> Partial:
         edges = self.edges if len(self.edges) == 1 else self.edges[table.segments]
-        rows, ends = table.block.keys, table.block.ends
+        rows, ends, extras = table.block.keys, table.block.ends, self.extras(table)
         start = int(edges[0].searchsorted(rows[0])) if ends[0] else 0
         last_has_rows = len(rows) > (ends[-2] if len(ends) > 1 else 0)
         stop = int(edges[-1].searchsorted(rows[-1])) if last_has_rows else 0
-        found, sums, keys = self._span(table, start, stop)
+        found, sums, keys = self._span(table, start, stop, len(extras))
         skipped = found.first - table.first * self.count
-        _fill_by_score(*table.steps, _scores(table, self.scores), edges, skipped, sums, keys)
+        _fill_by_score(*table.steps, extras, edges, skipped, sums, keys)
         return found
+
+
+def quantiles(ranking: Ranking, count: int | None, extras: Extras = no_extras) -> Bins:
+    """Equal-weight bins. With no `count` they are deciles, unless `refine` has better."""
+    bins = ByWeight.equal(count or DECILES, extras=extras).run(ranking)
+    return bins if count else refine(bins, ranking, extras)
+
+
+def refine(bins: Bins, ranking: Ranking, extras: Extras) -> Bins:
+    """Give each score a bin of its own, in the segments that have few."""
+    few = ranking.steps <= FEW_SCORES
+    if not few.any():
+        return bins
+    segments, *of_steps = ranking.reduce(Collect(partial(_steps_of, few, extras)))
+    places = np.arange(len(segments)) - segments.searchsorted(segments)
+    count = bins.pos.shape[1]
+    shape = len(few), max(count, places.max(initial=0) + 1)
+    columns = [np.full(shape, blank) for blank in (*_KEY_BLANKS, *[0.0] * (2 + len(bins.extras)))]
+    for column, coarse, fine in zip(columns, (*bins[:4], *bins.extras), of_steps, strict=True):
+        column[~few, :count] = coarse[~few]
+        column[segments, places] = fine
+    return Bins.of(columns)
+
+
+def _steps_of(wanted: BoolArray, extras: Extras, table: Table) -> Columns:
+    ends, keys, pos, neg = table.steps
+    segments = table.segment_numbers(ends)
+    kept = np.flatnonzero(wanted[segments])
+    return [column[kept] for column in (segments, keys, keys, pos, neg, *extras(table))]
 
 
 @helper
@@ -116,15 +168,17 @@ def _add(
 ) -> None:
     """Add `share` of the steps `start:stop` to a cell."""
     if start < stop:
-        keys, pos, neg, scores = steps
-        p = n = score_sum = 0.0
+        keys, pos, neg, extras = steps
+        p = n = 0.0
         for i in range(np.uint64(start), np.uint64(stop)):
             p, n = p + pos[i], n + neg[i]
-            if len(scores):
-                score_sum += scores[i] * (pos[i] + neg[i])
         sums[0, cell] += p * share
         sums[1, cell] += n * share
-        sums[2, cell] += score_sum * share
+        for extra in range(len(extras)):
+            total = 0.0
+            for i in range(np.uint64(start), np.uint64(stop)):
+                total += extras[extra, i]
+            sums[2 + extra, cell] += total * share
         bounds[0, cell], bounds[1, cell] = min(bounds[0, cell], keys[start]), keys[stop - 1]
 
 
@@ -134,7 +188,7 @@ def _fill_by_weight(
     keys: IntArray,
     pos: FloatArray,
     neg: FloatArray,
-    scores: FloatArray,
+    extras: FloatArray,
     before: FloatArray,
     totals: FloatArray,
     edges: FloatArray,
@@ -144,7 +198,7 @@ def _fill_by_weight(
     sums: FloatArray,
     bounds: IntArray,
 ) -> None:
-    steps, count, i = (keys, pos, neg, scores), len(edges) + 1, 0
+    steps, count, i = (keys, pos, neg, extras), len(edges) + 1, 0
     for s in range(len(ends)):
         total, stop = totals[0, s] + totals[1, s], int64(ends[s])
         seen = before[0, s] + before[1, s]  # the weight before step i
@@ -176,13 +230,13 @@ def _fill_by_score(
     keys: IntArray,
     pos: FloatArray,
     neg: FloatArray,
-    scores: FloatArray,
+    extras: FloatArray,
     edges: IntArray,
     skipped: int,
     sums: FloatArray,
     bounds: IntArray,
 ) -> None:
-    steps, count, i = (keys, pos, neg, scores), edges.shape[1] + 1, 0
+    steps, count, i = (keys, pos, neg, extras), edges.shape[1] + 1, 0
     for s in range(len(ends)):
         b = skipped if s == 0 else 0
         while i < ends[s]:

@@ -1,7 +1,6 @@
 """Operating points: the ways to say where to cut."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
@@ -11,60 +10,62 @@ from numbers import Integral, Real
 import numpy as np
 
 from fastclf.engine.ranking import Ranking
-from fastclf.engine.reduction import Columns, Partial, Reduction
+from fastclf.engine.reduction import Columns, Partial
 from fastclf.engine.table import Confusion, Table
 from fastclf.engine.types import FloatArray
 from fastclf.errors import InputError, unknown
 from fastclf.measures import confusion
-from fastclf.measures.best import Best, Selection, select_nobody, selection
-from fastclf.measures.bins import SLACK, Binning, ByScore, ByWeight
+from fastclf.measures.best import Best, select_nobody, selection
+from fastclf.measures.bins import SLACK, Binning, ByWeight
+from fastclf.measures.cuts import Cut, Cutoff, Selection
+from fastclf.measures.cuts import Point as Point
 
-
-class Point(Reduction):
-    """A reduction to one confusion matrix a segment."""
-
-    whole_rows = True  # false where a cut can share a row out, so that counts are fractional
-
-    @abstractmethod
-    def select(self, columns: Columns, ranking: Ranking) -> Selection: ...
-
-
-class _Cut(Binning, Point):
-    """A point that makes two bins: the selected rows, and the rest."""
-
-    count = 2
-
-    def select(self, columns: Columns, ranking: Ranking) -> Selection:
-        pos, neg, _, _, worst_key = self.bins(columns)
-        matrix = Confusion(pos[:, 0], neg[:, 0], pos[:, 1], neg[:, 1])
-        return Selection(matrix.tp + matrix.fp > 0, worst_key[:, 0], matrix)
+_OVERALL = "overall."
 
 
 @dataclass(frozen=True)
-class Threshold(_Cut):
-    score: Decimal
+class Threshold(Cut):
+    score: str  # a number or a grade: only the model's scale can tell
 
     def partial(self, table: Table) -> Partial:
-        key = table.scale.last_key(self.score)
-        if key is not None:
-            return ByScore(np.array([[key]])).partial(table)
-        # No key passes, and no edge can say so: put an empty bin before one that holds all.
-        _, everything = ByScore(np.empty((1, 0), np.int64)).partial(table)
-        columns = [
-            np.insert(c, range(len(c)), b) for c, b in zip(everything, self.blank, strict=True)
-        ]
-        return Partial(2 * table.first, columns)
+        return Cutoff.at(table.scale, [self.score]).partial(table)
 
 
 @dataclass(frozen=True)
-class Top(_Cut):
+class Top(Binning, Point):
+    """Two bins by weight: the selected rows, and the rest."""
+
     amount: float
     is_share: bool
+    count = 2
     whole_rows = False
 
     def partial(self, table: Table) -> Partial:
         edge = math.inf if self.is_share and self.amount == 1 else self.amount
         return ByWeight(np.array([edge]), per=self.is_share).partial(table)
+
+    def select(self, columns: Columns, ranking: Ranking) -> Selection:
+        _, worst_key, pos, neg, _ = self.bins(columns)
+        matrix = Confusion(pos[:, 0], neg[:, 0], pos[:, 1], neg[:, 1])
+        return Selection(matrix.tp + matrix.fp > 0, worst_key[:, 0], matrix)
+
+
+@dataclass(frozen=True)
+class Overall(Cut):
+    """In every segment, the cutoff that `inner` sets on all the model's rows."""
+
+    inner: Point
+
+    @property
+    def whole_rows(self) -> bool:
+        return self.inner.whole_rows
+
+    def bound_to(self, ranking: Ranking) -> Cutoff:
+        pool = ranking.pool()
+        return self.inner.cutoff(self.inner.select(pool.reduce(self.inner), pool), pool)
+
+    def partial(self, table: Table) -> Partial:
+        raise NotImplementedError("Only the cutoff that `bound_to` gives can run on a block.")
 
 
 def _within_fpr(limit: float, c: Confusion) -> FloatArray:
@@ -107,26 +108,32 @@ class RateBound(Point):
         return self._search.merge(parts)
 
     def select(self, columns: Columns, ranking: Ranking) -> Selection:
-        if self.rate != "fpr":
+        if self.rate == "recall":  # any recall can be reached, unless there are no positives
             return selection(columns)
+        if self.rate == "precision":
+            return selection(columns, select_nobody(ranking))
         # Selecting nobody meets any bound on the FPR, wherever both rates are defined.
         defined = np.where(np.minimum(*ranking.totals) > 0, 1.0, np.nan)
         return selection(columns, Confusion(*(defined * cell for cell in select_nobody(ranking))))
 
 
 def parse_point(point: object) -> Point:
-    """A point from its spelling: a number, `top=0.1`, `k=100`, `fpr=0.01` and so on."""
+    """A point from its spelling: a number, `top=0.1`, `k=100`, `overall.fpr=0.01` and so on."""
     if isinstance(point, Real | Decimal) and not isinstance(point, bool):
         text = str(point if isinstance(point, Integral | Decimal) else float(point))
     elif isinstance(point, str):
         text = point
     else:
         raise InputError(f"A point is a number or text such as 'top=0.1', not {point!r}.")
-    kind, equals, amount = (part.strip() for part in text.rpartition("="))
-    number = parse_number(amount, f"the point {text!r}")
-    if not equals:
-        return Threshold(number)
-    value = float(number)
+    own = text.strip().removeprefix(_OVERALL)
+    if "=" not in own:  # a threshold is the same everywhere as it is
+        return Threshold(own)
+    kind, _, amount = (part.strip() for part in own.rpartition("="))
+    found = _by_kind(kind, float(parse_number(amount, f"the point {text!r}")), text)
+    return found if own == text.strip() else Overall(found)
+
+
+def _by_kind(kind: str, value: float, text: str) -> Point:
     if kind == "k":
         if not 0 < value < math.inf:
             raise InputError(f"In the point {text!r}, k must be above 0.")

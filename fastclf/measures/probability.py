@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,13 +12,31 @@ from fastclf.engine.reduction import Columns, Fold
 from fastclf.engine.table import Table
 from fastclf.engine.types import Array, FloatArray
 from fastclf.errors import InputError
-from fastclf.measures.bins import ByWeight
+from fastclf.measures.bins import DECILES, ByWeight, refine
 from fastclf.measures.registry import Influence, Recipe, divide, ratio, register
 
-Loss = Callable[[FloatArray], FloatArray]
-"""What a row costs, from the probability that the model gave to its true class."""
-
 MAX_ECE_BINS = 1000
+
+
+def expit(logits: FloatArray) -> FloatArray:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-logits))
+
+
+def logit(probabilities: FloatArray) -> FloatArray:
+    with np.errstate(divide="ignore"):
+        return np.log(probabilities / (1 - probabilities))
+
+
+def probabilities(table: Table) -> FloatArray:
+    """Each step's score, or the probability that it stands for if it is a logit."""
+    scores = table.scale.numbers(table.steps.keys)
+    return expit(scores) if table.scale.logits else scores
+
+
+def expected(table: Table) -> FloatArray:
+    """The positives that each step's probability predicts, as a binning's one extra."""
+    return (probabilities(table) * (table.steps.pos + table.steps.neg))[np.newaxis]
 
 
 def squared_loss(truth: FloatArray) -> FloatArray:
@@ -29,9 +48,30 @@ def logarithmic_loss(truth: FloatArray) -> FloatArray:
         return -np.log(truth)
 
 
-def _losses(table: Table, loss: Loss) -> tuple[FloatArray, FloatArray]:
-    scores = table.scale.numbers(table.steps.keys)
-    return loss(scores), loss(1 - scores)
+class Loss(NamedTuple):
+    """What a row costs, from the probability given to its true class, or from the logit of that."""
+
+    of_probability: Callable[[FloatArray], FloatArray]
+    of_logit: Callable[[FloatArray], FloatArray]
+
+    def __call__(self, table: Table) -> tuple[FloatArray, FloatArray]:
+        """At each step, for a positive row and for a negative one."""
+        scores = table.scale.numbers(table.steps.keys)
+        if table.scale.logits:
+            return self.of_logit(scores), self.of_logit(-scores)
+        return self.of_probability(scores), self.of_probability(1 - scores)
+
+
+def _squared_loss_of_logit(truth: FloatArray) -> FloatArray:
+    return np.square(expit(-truth))
+
+
+def _logarithmic_loss_of_logit(truth: FloatArray) -> FloatArray:
+    return np.maximum(-truth, 0) + np.log1p(np.exp(-np.abs(truth)))
+
+
+_SQUARED = Loss(squared_loss, _squared_loss_of_logit)
+_LOGARITHMIC = Loss(logarithmic_loss, _logarithmic_loss_of_logit)
 
 
 @kernel
@@ -50,7 +90,7 @@ def _weigh(
 
 def _total_loss(table: Table, loss: Loss) -> FloatArray:
     ends, _, pos, neg = table.steps
-    return _weigh(ends, pos, neg, *_losses(table, loss))
+    return _weigh(ends, pos, neg, *loss(table))
 
 
 def _mean_of(loss: Loss) -> Recipe:
@@ -59,7 +99,7 @@ def _mean_of(loss: Loss) -> Recipe:
 
         def of(table: Table) -> tuple[FloatArray, FloatArray]:
             mean, weight = (table.spread(values[table.segments]) for values in (means, weights))
-            if_pos, if_neg = _losses(table, loss)
+            if_pos, if_neg = loss(table)
             return (if_pos - mean) / weight, (if_neg - mean) / weight
 
         return of
@@ -70,24 +110,81 @@ def _mean_of(loss: Loss) -> Recipe:
 @register("probability", higher_is_better=False)
 def brier() -> Recipe:
     """Mean squared distance between probability and outcome."""
-    return _mean_of(squared_loss)
+    return _mean_of(_SQUARED)
 
 
 @register("probability", higher_is_better=False, range=(0.0, math.inf))
 def log_loss() -> Recipe:
     """Mean negative log-likelihood, unclipped: one certain mistake makes it infinite."""
-    return _mean_of(logarithmic_loss)
+    return _mean_of(_LOGARITHMIC)
+
+
+def _base_rate(ranking: Ranking) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """The log loss of always predicting the base rate: for a positive, a negative, and the mean."""
+    pos, neg = ranking.totals
+    with np.errstate(all="ignore"):  # of one class, the mean is NaN
+        if_pos, if_neg = np.log1p(neg / pos), np.log1p(pos / neg)
+        return if_pos, if_neg, (pos * if_pos + neg * if_neg) / (pos + neg)
+
+
+@register("probability", higher_is_better=False, range=(0.0, math.inf))
+def normalized_entropy() -> Recipe:
+    """Log loss over that of always predicting the segment's base rate."""
+
+    def finish(columns: Columns, ranking: Ranking) -> FloatArray:
+        return divide(ratio(columns, ranking), _base_rate(ranking)[2])
+
+    def influence(columns: Columns, ranking: Ranking) -> Influence:
+        base_pos, base_neg, base = _base_rate(ranking)
+        values = finish(columns, ranking)
+        by_segment = values * base_pos, values * base_neg, base * columns[1]
+
+        def of(table: Table) -> tuple[FloatArray, FloatArray]:
+            usual_pos, usual_neg, total = (table.spread(v[table.segments]) for v in by_segment)
+            if_pos, if_neg = _LOGARITHMIC(table)
+            return (if_pos - usual_pos) / total, (if_neg - usual_neg) / total
+
+        return of
+
+    return Recipe(Fold(_total_loss, (_LOGARITHMIC,)), finish, influence)
+
+
+def _total_probability(table: Table) -> FloatArray:
+    (ends, _, pos, neg), scores = table.steps, probabilities(table)
+    return _weigh(ends, pos, neg, scores, scores)
+
+
+@register("probability", range=(0.0, math.inf), ideal=1.0)
+def calibration_ratio() -> Recipe:
+    """Predicted positives over observed ones: 1 is calibrated, and less understates the risk."""
+
+    def finish(columns: Columns, ranking: Ranking) -> FloatArray:
+        positives = ranking.totals[0]
+        return np.where(positives > 0, divide(columns[0], positives), np.nan)
+
+    def influence(columns: Columns, ranking: Ranking) -> Influence:
+        by_segment = finish(columns, ranking), ranking.totals[0]
+
+        def of(table: Table) -> tuple[FloatArray, FloatArray]:
+            value, positives = (table.spread(values[table.segments]) for values in by_segment)
+            scores = probabilities(table)
+            return (scores - value) / positives, scores / positives
+
+        return of
+
+    return Recipe(Fold(_total_probability), finish, influence)
 
 
 @register("probability", higher_is_better=False, biased=True)
-def ece(bins: float = 10) -> Recipe:
+def ece(bins: float | None = None) -> Recipe:
     """Expected calibration error: mean |score - response rate| over equal-weight bins."""
-    if not 1 <= bins <= MAX_ECE_BINS or bins != int(bins):
+    if bins is not None and (not 1 <= bins <= MAX_ECE_BINS or bins != int(bins)):
         raise InputError(f"ece needs a whole number of bins from 1 to {MAX_ECE_BINS}, not {bins}.")
-    binning = ByWeight.equal(int(bins), scores=True)
+    binning = ByWeight.equal(int(bins or DECILES), extras=expected)
 
-    def finish(columns: Columns, _: Ranking) -> FloatArray:
-        pos, neg, score_sum = binning.bins(columns)[:3]
-        return divide(np.abs(score_sum - pos).sum(axis=1), (pos + neg).sum(axis=1))
+    def finish(columns: Columns, ranking: Ranking) -> FloatArray:
+        found = binning.bins(columns)
+        *_, pos, neg, (predicted,) = found if bins else refine(found, ranking, expected)
+        return divide(np.abs(predicted - pos).sum(axis=1), (pos + neg).sum(axis=1))
 
     return Recipe(binning, finish)

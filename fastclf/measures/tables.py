@@ -1,23 +1,19 @@
-"""Tables made from bins: lift, calibration and stability."""
+"""The lift table."""
 
 from collections.abc import Iterable
 from numbers import Integral
 
 import numpy as np
 
-from fastclf.engine.keys import BEST_KEY, WORST_KEY
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.table import Confusion
-from fastclf.engine.types import Array, FloatArray, IntArray
+from fastclf.engine.types import Array, FloatArray
 from fastclf.errors import InputError
 from fastclf.measures import confusion
 from fastclf.measures.best import apply
-from fastclf.measures.bins import ByScore, ByWeight
+from fastclf.measures.bins import ByWeight
 from fastclf.measures.lines import Lines, Scores, as_counts
 from fastclf.measures.points import parse_number
-
-MAX_WIDTH_BINS = 10_000
-EMPTY_SHARE = 1e-4  # what PSI takes for the share of an empty bin
 
 
 def bin_count(bins: object) -> int:
@@ -36,7 +32,8 @@ def cumulative_fractions(bins: Iterable[float]) -> FloatArray:
 
 
 def lift(ranking: Ranking, binning: ByWeight, whole: bool) -> Lines:
-    pos, neg, _, best, worst = binning.bins(ranking.reduce(binning))
+    """The binning's extra, if it has one, is the positives' amount."""
+    best, worst, pos, neg, extras = binning.run(ranking)
     filled = pos + neg > 0
     rows = slice(None) if filled.all() else filled.ravel()
     (tp, fn), (fp, tn) = _running(pos), _running(neg)
@@ -60,6 +57,10 @@ def lift(ranking: Ranking, binning: ByWeight, whole: bool) -> Lines:
         "cumulative_capture_rate": apply(confusion.recall, so_far),
         "ks": np.abs(apply(confusion.youden, so_far)),
     }
+    for amounts in extras:
+        with np.errstate(invalid="ignore"):
+            shares = amounts / amounts.sum(axis=1, keepdims=True)
+        columns["amount_capture_rate"] = shares.ravel()[rows]
     return Lines(columns, np.arange(len(filled)).repeat(binning.count)[rows])
 
 
@@ -68,44 +69,3 @@ def _running(cells: FloatArray) -> tuple[FloatArray, FloatArray]:
     after = np.zeros_like(cells)
     np.cumsum(cells[:, :0:-1], axis=1, out=after[:, -2::-1])
     return cells.cumsum(axis=1), after
-
-
-def calibration(ranking: Ranking, count: int, equal_width: bool, whole: bool) -> Lines:
-    """Bin 1 has the highest scores. Equal-width bins include their lower edge."""
-    binning: ByWeight | ByScore
-    if not equal_width:
-        binning = ByWeight.equal(count, scores=True)
-    elif count > MAX_WIDTH_BINS:
-        raise InputError(f"At most {MAX_WIDTH_BINS:,} equal-width bins are allowed, not {count:,}.")
-    else:
-        edges = (parse_number(str(edge / count), "bins") for edge in range(count - 1, 0, -1))
-        keys = np.array([[ranking.scale.last_key(edge) for edge in edges]], np.int64)
-        binning = ByScore(keys, scores=True)
-    pos, neg, score_sum, _, _ = binning.bins(ranking.reduce(binning))
-    filled = np.nonzero(pos + neg)
-    weight = pos[filled] + neg[filled]
-    columns = {
-        "bin": filled[1] + 1,
-        "n": as_counts(weight, whole),
-        "mean_score": score_sum[filled] / weight,
-        "response_rate": pos[filled] / weight,
-    }
-    return Lines(columns, filled[0])
-
-
-def stability(ranking: Ranking, references: IntArray, count: int) -> Lines:
-    """Each segment's PSI against the segment numbered `references[segment]`, if that is not -1."""
-    quantiles = ByWeight.equal(count)
-    *_, best, worst = quantiles.bins(ranking.reduce(quantiles))
-    # A score that fills a whole quantile gets a bin of its own, by an edge just above it.
-    alone = best == worst
-    above = np.where(alone, np.maximum(best, BEST_KEY + 1) - 1, BEST_KEY)
-    edges = np.sort(np.hstack([above, worst]), axis=1)
-    edges[(edges == edges[:, -1:]) & ~alone[:, -1:]] = WORST_KEY  # else the last is open-ended
-    binning = ByScore(edges[references])
-    pos, neg, *_ = binning.bins(ranking.reduce(binning))
-    shares = (pos + neg) / (pos + neg).sum(axis=1, keepdims=True)
-    shares[shares == 0] = EMPTY_SHARE
-    expected = shares[references]
-    psi = ((shares - expected) * np.log(shares / expected)).sum(axis=1)
-    return Lines({"psi": np.where(references < 0, np.nan, psi)})

@@ -3,14 +3,19 @@
 from collections.abc import Iterable
 from functools import partial
 
+import numpy as np
 import polars as pl
 
+from fastclf.engine.ranking import Ranking
 from fastclf.errors import check_choice
-from fastclf.measures import tables
-from fastclf.measures.bins import ByWeight
-from fastclf.measures.lines import in_batches
+from fastclf.measures import amounts, tables
+from fastclf.measures.bins import DECILES, ByWeight, no_extras
+from fastclf.measures.calibration import calibration_bins, effective_rows
+from fastclf.measures.lines import Lines, as_counts, in_batches
 from fastclf.results import frames
 from fastclf.results.state import State
+
+LEVEL = 0.95  # of the intervals in `calibration`
 
 
 def bin_count(state: State, bins: object, columns: int) -> int:
@@ -19,23 +24,54 @@ def bin_count(state: State, bins: object, columns: int) -> int:
     return count
 
 
+def optional_bin_count(state: State, bins: object, columns: int) -> int | None:
+    count = bin_count(state, DECILES if bins is None else bins, columns)
+    return None if bins is None else count
+
+
 def lift(state: State, bins: int | Iterable[float] = 10, ties: str = "split") -> pl.DataFrame:
+    state.require_labels("lift")
     check_choice("ties", ties, ["split", "keep"])
     split, columns = ties == "split", 20
+    extras = no_extras if state.request.amount is None else amounts.of_positives
     if isinstance(bins, Iterable) and not isinstance(bins, str):
-        binning = ByWeight(tables.cumulative_fractions(bins), 1, split)
+        binning = ByWeight(tables.cumulative_fractions(bins), 1, split, extras)
         bin_count(state, binning.count, columns)
     else:
-        binning = ByWeight.equal(bin_count(state, bins, columns), split)
+        binning = ByWeight.equal(bin_count(state, bins, columns), split, extras)
     whole = state.whole and not split
     return frames.each(state, partial(in_batches, lambda r: tables.lift(r, binning, whole)))
 
 
-def calibration(state: State, bins: int = 10, strategy: str = "equal_weight") -> pl.DataFrame:
+def calibration(
+    state: State, bins: int | None = None, strategy: str = "equal_weight"
+) -> pl.DataFrame:
+    from fastclf.inference import bounds
+
     check_choice("strategy", strategy, ["equal_weight", "equal_width"])
-    state.findings.check_probabilities(state.request, "calibration")
-    count, equal_width = bin_count(state, bins, 8), strategy == "equal_width"
-    whole = state.whole and equal_width
-    return frames.each(
-        state, partial(in_batches, lambda r: tables.calibration(r, count, equal_width, whole))
-    )
+    state.require_labels("calibration")
+    state.check_probabilities("calibration")
+    count, equal_width = optional_bin_count(state, bins, 12), strategy == "equal_width"
+    # Sums of weights do not tell how many rows they were.
+    z_squared = np.nan if state.findings.fractional else bounds.critical(LEVEL) ** 2
+
+    def lines(ranking: Ranking) -> Lines:
+        found = calibration_bins(ranking, count, equal_width)
+        weights = found.pos + found.neg
+        filled = np.nonzero(weights)
+        with np.errstate(invalid="ignore"):
+            rates = found.pos / weights
+        lower, upper = bounds._wilson(
+            rates[filled], z_squared / effective_rows(found, rates)[filled]
+        )
+        columns = {
+            "bin": filled[1] + 1,
+            "n": as_counts(weights[filled], state.whole and equal_width),
+            "mean_score": found.extras[0][filled] / weights[filled],
+            "response_rate": rates[filled],
+            "lower": lower.clip(0, rates[filled]),
+            "upper": upper.clip(rates[filled], 1),
+        }
+        return Lines(columns, filled[0])
+
+    return frames.each(state, partial(in_batches, lines))

@@ -48,7 +48,7 @@ def resolve(
     """
     _check_over(state, over)
     matched = _matched_keys(state, over, within)
-    chosen = _chosen(state.keys[over], reference)
+    chosen = _chosen(state.keys[over], reference, state.request.untyped)
     bounds = np.cumsum([level.segments for level in state.levels])
     return [
         _pair(level.keys.select(matched), own)
@@ -83,7 +83,7 @@ def _matched_keys(state: State, over: str, within: str | Iterable[str] | None) -
     return matched
 
 
-def _chosen(key: pl.Series, reference: Any) -> BoolArray:
+def _chosen(key: pl.Series, reference: Any, untyped: bool) -> BoolArray:
     """Which values of the key are references."""
     several = isinstance(reference, Iterable) and not isinstance(reference, str | bytes)
     values: Sequence[Any] = list(reference) if several else [reference]
@@ -91,7 +91,7 @@ def _chosen(key: pl.Series, reference: Any) -> BoolArray:
         raise InputError(f"reference lists no values. Pass at least one value of {key.name!r}.")
     chosen = np.zeros(len(key), np.bool_)
     for value in values:
-        matches = key_values.matching(key, value)
+        matches = key_values.matching(key, value, untyped)
         if not matches.any():
             known = listing(key.unique(maintain_order=True).head(11))
             raise InputError(

@@ -1,58 +1,124 @@
 """The confusion matrix at a given point, and at the best one."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from fastclf.engine.ranking import Ranking
+from fastclf.engine.reduction import Columns
 from fastclf.errors import InputError
-from fastclf.measures import best
-from fastclf.measures.best import Payoff, Selection
+from fastclf.inputs.frames import as_table
+from fastclf.measures import Metric, amounts, best
+from fastclf.measures.best import Payoff
+from fastclf.measures.cuts import Point, Selection
 from fastclf.measures.lines import Cell, Lines, Scores, Whole
-from fastclf.measures.names import confusion_formula
-from fastclf.measures.points import parse_point
+from fastclf.measures.names import confusion_formula, lookup
+from fastclf.measures.points import Overall, parse_point
 from fastclf.measures.registry import reduce_each
-from fastclf.results import curves, frames
+from fastclf.results import curves, cutoffs, frames
+from fastclf.results.frames import Section
 from fastclf.results.state import State
+
+Rates = dict[str, Metric]
 
 
 def confusion(state: State, at: Any, metrics: Sequence[str] = ()) -> pl.DataFrame:
+    state.require_labels("confusion")
+    rates = {name: _rate(state, name) for name in metrics}
     if at is None:
-        return curves.every_threshold(state, metrics)
-    rates = {name: curves.rate(name) for name in metrics}
+        return _at_every_threshold(state, rates)
+    if hasattr(at, "columns"):
+        return _at_given_thresholds(state, as_table(at), rates)
     listed = isinstance(at, Iterable) and not isinstance(at, str)
     spellings = list(at) if listed else [at]
     if not spellings:
         raise InputError("at lists no points. Pass at least one, or None for every threshold.")
     frames.check_fits(state, len(spellings), 10 + len(rates), "Ask for fewer points.")
     points = [parse_point(spelling) for spelling in spellings]
+    if any(isinstance(point, Overall) for point in points):
+        state.check_poolable()
     whole = state.whole and all(point.whole_rows for point in points)
 
     def lines(ranking: Ranking) -> list[Lines]:
         found, reduced = [], reduce_each(points, ranking)
         for text, point, columns in zip(spellings, points, reduced, strict=True):
-            chosen = point.select(columns, ranking)
-            values = {name: rate(chosen.confusion) for name, rate in rates.items()}
             label = {"at": str(text)} if listed else {}
-            found.append(Lines({**_matrix(chosen, ranking, whole), **values, **label}))
+            found.append(Lines({**_at_point(point, columns, ranking, rates, whole), **label}))
         return found
 
     return frames.each(state, lines)
 
 
 def best_threshold(state: State, objective: str | Payoff) -> pl.DataFrame:
+    state.require_labels("best_threshold")
     if isinstance(objective, Payoff):
-        search = best.Best(objective, tolerance=best.ROUNDING)
+        if objective.by_amount:
+            _require_amounts(state, "A payoff by amount")
+        search = partial(best.best_payoff, objective)
+    elif lookup(objective).family == "amount":
+        raise InputError(
+            f"{objective!r} is best at one end of the scores. To weigh amounts against alerts, "
+            "pass a Payoff such as Payoff(tp_amount=1, fp=-5)."
+        )
     else:
-        search = best.for_metric(confusion_formula(objective, "best_threshold"))
+        metric = confusion_formula(objective, "best_threshold")
+        search = partial(best.best_threshold, best.for_metric(metric))
 
     def lines(ranking: Ranking) -> Lines:
-        chosen, value = best.best_threshold(search, ranking)
+        chosen, value = search(ranking)
         return Lines({**_matrix(chosen, ranking, state.whole), "value": value})
 
     return frames.each(state, lines)
+
+
+def _rate(state: State, name: str) -> Metric:
+    metric = lookup(name)
+    if metric.family != "amount" or "@" in name:
+        return confusion_formula(name, "A table of thresholds")
+    _require_amounts(state, repr(name))
+    return metric
+
+
+def _require_amounts(state: State, use: str) -> None:
+    if state.request.amount is None:
+        raise InputError(f"{use} needs a column of amounts. Pass amount=.")
+
+
+def _at_point(
+    point: Point, columns: Columns, ranking: Ranking, rates: Rates, whole: bool
+) -> dict[str, Cell]:
+    chosen = point.select(columns, ranking)
+    cells = {"confusion": chosen.confusion}
+    if any(metric.family == "amount" for metric in rates.values()):
+        cells["amount"] = point.cutoff(chosen, ranking).amounts(ranking)
+    values = {name: best.apply(m.define, cells[m.family]) for name, m in rates.items()}
+    return {**_matrix(chosen, ranking, whole), **values}
+
+
+def _at_given_thresholds(state: State, table: Any, rates: Rates) -> pl.DataFrame:
+    sections = []
+    for level, model, cutoff in cutoffs.matched(state, table):
+        ranking = state.shown_levels[level].rankings[model]
+        cells = _at_point(cutoff, ranking.reduce(cutoff), ranking, rates, state.whole)
+        sections.append(Section(level, model, Lines(cells)))
+    return frames.assemble(state, sections)
+
+
+def _at_every_threshold(state: State, rates: Rates) -> pl.DataFrame:
+    by_amount = {name: metric for name, metric in rates.items() if metric.family == "amount"}
+    table = curves.every_threshold(state, [name for name in rates if name not in by_amount])
+    if not by_amount:
+        return table
+
+    def lines(ranking: Ranking) -> Lines:
+        segments, cells = amounts.at_every_threshold(ranking)
+        return Lines({n: best.apply(m.define, cells) for n, m in by_amount.items()}, segments)
+
+    table = table.hstack(frames.each(state, lines)[list(by_amount)])
+    return table[[*(name for name in table.columns if name not in rates), *rates]]
 
 
 def _matrix(chosen: Selection, ranking: Ranking, whole: bool) -> dict[str, Cell]:

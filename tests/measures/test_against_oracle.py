@@ -22,13 +22,15 @@ def check(frame, expected):
 
 
 def test_the_oracle_knows_every_metric():
-    assert {m.name for m in METRICS.values()} <= {*oracle.FORMULAS, *oracle.WHOLE, "partial_auc"}
+    known = {*oracle.FORMULAS, *oracle.WHOLE, *oracle.BY_AMOUNT, "partial_auc"}
+    assert {m.name for m in METRICS.values() if m.family != "group"} <= known
 
 
 @given(rows(), engines, st.sampled_from(POINTS))
 def test_metrics(data, setting, point):
     names = [n for n in EVERY_METRIC if n.endswith(point) or lookup(n).family != "confusion"]
     names += [f"f2@{point}", f"f0.5@{point}", "partial_auc@fpr=0.6", "partial_auc@fpr=1"]
+    names += ["ece@bins=10"]
     with engine(**setting):
         found = evaluate_rows(data).metrics(*names)
     for row, segment in zip(found.rows(named=True), by_segment(data), strict=True):
@@ -125,30 +127,31 @@ def test_best_payoff(data, setting, tenths):
     check(found.drop("g", "model"), expected)
 
 
-@given(rows(), engines, st.sampled_from([1, 4, 8]))
+@given(rows(), engines, st.sampled_from([1, 4, 8, None]))
 def test_calibration(data, setting, count):
     def by_width(segment):
-        numbers = [max(count - int(s * count), 1) for _, s, _ in segment]
+        edges = [i / (count or 10) for i in range(1, count or 10)]
         return [
-            [r for r, n in zip(segment, numbers, strict=True) if n == i + 1] for i in range(count)
+            [row for row in segment if sum(row[1] < edge for edge in edges) == i]
+            for i in range(count or 10)
         ]
 
     for strategy, binned in (
-        ("equal_weight", lambda s: oracle.bins(s, count)),
+        ("equal_weight", lambda s: oracle.bins(s, count) if count else oracle.default_bins(s)),
         ("equal_width", by_width),
     ):
         with engine(**setting):
-            found = evaluate_rows(data).calibration(count, strategy).drop("g", "model")
+            found = evaluate_rows(data).calibration(count, strategy)
         expected = [
             [i, oracle.weight(b), oracle.mean(b, lambda y, s: s), oracle.mean(b, lambda y, s: y)]
             for segment in by_segment(data)
             for i, b in enumerate(binned(segment), 1)
             if b
         ]
-        check(found, expected)
+        check(found.drop("g", "model", "lower", "upper"), expected)
 
 
-@given(rows(), engines, st.sampled_from([1, 3, 10]))
+@given(rows(), engines, st.sampled_from([1, 3, 10, None]))
 def test_stability(data, setting, count):
     reference = [row[1:] for row in data if row[0] == data[0][0]]
     with engine(**setting):

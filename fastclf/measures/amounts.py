@@ -1,0 +1,53 @@
+"""Metrics of a confusion matrix whose cells sum amounts, at a point that counts rows."""
+
+from functools import partial
+
+import numpy as np
+
+from fastclf.engine.ranking import Ranking
+from fastclf.engine.reduction import Columns
+from fastclf.engine.rows import AMOUNTS
+from fastclf.engine.table import Confusion, Table, _cumulate
+from fastclf.engine.types import Array, FloatArray
+from fastclf.measures import confusion
+from fastclf.measures.best import Formula, apply
+from fastclf.measures.cuts import Point
+from fastclf.measures.registry import Recipe, register
+
+
+@register("amount")
+def amount_recall(amounts: Confusion) -> FloatArray:
+    """Share of the positives' amount that is selected."""
+    return confusion.recall(amounts)
+
+
+@register("amount")
+def amount_precision(amounts: Confusion) -> FloatArray:
+    """Share of the selected amount that is the positives'."""
+    return confusion.precision(amounts)
+
+
+def recipe(formula: Formula, point: Point) -> Recipe:
+    return Recipe(point, partial(_at_point, formula, point))
+
+
+def _at_point(formula: Formula, point: Point, columns: Columns, ranking: Ranking) -> FloatArray:
+    cutoff = point.cutoff(point.select(columns, ranking), ranking)
+    return apply(formula, cutoff.amounts(ranking))
+
+
+def of_positives(table: Table) -> FloatArray:
+    """The positives' amount at each step, as a binning's one extra."""
+    return table.tally(table.block.payloads[AMOUNTS]).pos[np.newaxis]
+
+
+def at_every_threshold(ranking: Ranking) -> tuple[Array, Confusion]:
+    """The segment of each distinct score, and the amounts in the cells with it as threshold."""
+    segments, pos, neg = ranking.tabulate(_of_steps)
+    ends, outside = ranking.steps.cumsum().astype(np.uint32), np.zeros((2, ranking.segments))
+    return segments, Confusion(*_cumulate(ends, pos, neg, outside, outside))
+
+
+def _of_steps(table: Table) -> Columns:
+    ends, _, pos, neg = table.tally(table.block.payloads[AMOUNTS])
+    return table.segment_numbers(ends), pos, neg

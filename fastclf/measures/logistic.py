@@ -1,0 +1,134 @@
+"""The calibration line: a logistic regression of the label on the score's logit, by segment."""
+
+import math
+
+import numpy as np
+
+from fastclf.engine.jit import kernel
+from fastclf.engine.ranking import Ranking
+from fastclf.engine.reduction import Fold
+from fastclf.engine.table import Table, lengths
+from fastclf.engine.types import Array, BoolArray, FloatArray
+from fastclf.measures.probability import logit
+
+MAX_PASSES = 100
+SETTLED = 1e-11  # a fall in the loss, relatively, after which the next would be only rounding
+_NOISE = 1e-9  # a rise in the loss, relatively, that may be only rounding
+
+
+def calibration_line(ranking: Ranking) -> tuple[FloatArray, FloatArray]:
+    """The slope and the intercept. They are NaN where the classes do not overlap, as none is best.
+
+    Each pass over the rows takes one of Newton's steps in all segments that have yet to settle,
+    or halves a step that made the loss rise. A line is its height at `centre`, and its slope.
+    """
+    centre = _overlap(ranking)
+    active, weight = ~np.isnan(centre), np.add(*ranking.totals)
+    line, fitted = np.array([centre, np.ones_like(centre)]), np.full((2, len(centre)), np.nan)
+    # A model that does worse than a coin starts again from the coin's line.
+    last_line, last_loss, retreat = np.zeros_like(line), np.full(len(centre), math.log(2)), 0.0
+    for _ in range(MAX_PASSES):
+        if not active.any():
+            break
+        sums = ranking.reduce(Fold(_derivatives, (active, centre, line)))
+        loss, g0, g1, h00, h01, h11 = np.array(sums) / weight
+        with np.errstate(all="ignore"):
+            step = np.array([h11 * g0 - h01 * g1, h00 * g1 - h01 * g0]) / (h00 * h11 - h01 * h01)
+            fall = g0 * step[0] + g1 * step[1]
+            better = active & (loss <= last_loss * (1 + _NOISE)) & np.isfinite(fall) & (fall >= 0)
+            last_line, last_loss = (
+                np.where(better, line, last_line),
+                np.where(better, loss, last_loss),
+            )
+            line = np.where(better, line + step, last_line + retreat * (line - last_line))
+        settled = better & (fall <= SETTLED * loss)
+        fitted[:, settled] = line[:, settled]
+        active, retreat = active & ~settled, 0.5
+    height, slope = fitted
+    return slope, height - slope * centre
+
+
+def _logits(table: Table) -> FloatArray:
+    scores = table.scale.numbers(table.steps.keys)
+    return scores if table.scale.logits else logit(scores)
+
+
+def _overlap(ranking: Ranking) -> FloatArray:
+    """The middle of the logits that both classes span, or NaN if a cut would part the classes."""
+    top_pos, top_neg, *negated = ranking.reduce(Fold(_extremes_of_block, join=np.maximum))
+    low_pos, low_neg = -np.array(negated)
+    with np.errstate(invalid="ignore"):
+        middle = np.minimum(top_pos, top_neg) / 2 + np.maximum(low_pos, low_neg) / 2
+    return np.where((low_pos < top_neg) & (low_neg < top_pos), middle, np.nan)
+
+
+def _extremes_of_block(table: Table) -> FloatArray:
+    ends, _, pos, neg = table.steps
+    return _extremes(ends, _logits(table), pos, neg)
+
+
+@kernel
+def _extremes(ends: Array, logits: FloatArray, pos: FloatArray, neg: FloatArray) -> FloatArray:
+    """The highest finite logit of the positives and of the negatives; then the lowest, negated."""
+    out, start = np.empty((4, len(ends))), np.uint32(0)
+    for s in range(len(ends)):
+        top_pos = top_neg = -np.inf
+        low_pos = low_neg = np.inf
+        for i in range(start, ends[s]):
+            x = logits[i]
+            if abs(x) < np.inf:
+                top_pos = max(top_pos, x if pos[i] else -np.inf)
+                top_neg = max(top_neg, x if neg[i] else -np.inf)
+                low_pos = min(low_pos, x if pos[i] else np.inf)
+                low_neg = min(low_neg, x if neg[i] else np.inf)
+        out[0, s], out[1, s], out[2, s], out[3, s] = top_pos, top_neg, -low_pos, -low_neg
+        start = ends[s]
+    return out
+
+
+def _derivatives(
+    table: Table, active: BoolArray, centre: FloatArray, line: FloatArray
+) -> FloatArray:
+    own = table.segments
+    if not active[own].any():
+        return np.zeros((6, len(table.block.ends)))
+    (ends, _, pos, neg), x = table.steps, _logits(table) - table.spread(centre[own])
+    used = np.isfinite(x) & table.spread(active[own])
+    if not used.all():
+        kept = np.flatnonzero(used)
+        ends, x, pos, neg = kept.searchsorted(ends).astype(np.uint32), x[kept], pos[kept], neg[kept]
+    height, slope = line[:, own] if len(ends) == 1 else line[:, own].repeat(lengths(ends), axis=1)
+    with np.errstate(all="ignore"):  # a wild step's loss is not finite, and so it is halved
+        z = height + slope * x
+        odds = np.exp(-np.abs(z))  # NumPy's exp and log run as SIMD, and a kernel's do not
+        return _sum_derivatives(ends, x, z, odds, np.log(1 + odds), pos, neg)
+
+
+@kernel
+def _sum_derivatives(
+    ends: Array,
+    x: FloatArray,
+    z: FloatArray,
+    odds: FloatArray,
+    least_loss: FloatArray,
+    pos: FloatArray,
+    neg: FloatArray,
+) -> FloatArray:
+    """The log loss, and the gradient and the Hessian of the likelihood in height and slope.
+
+    `odds` are those of the less likely class, and `least_loss` is the loss of the likelier.
+    """
+    out, start = np.empty((6, len(ends))), np.uint32(0)
+    for s in range(len(ends)):
+        loss = g0 = g1 = h00 = h01 = h11 = 0.0
+        for i in range(start, ends[s]):
+            likelier, weight = 1 / (1 + odds[i]), pos[i] + neg[i]
+            rarer = odds[i] * likelier
+            p, q, wrong = (likelier, rarer, neg[i]) if z[i] > 0 else (rarer, likelier, pos[i])
+            residual, variance = pos[i] * q - neg[i] * p, weight * p * q
+            loss += weight * least_loss[i] + wrong * abs(z[i])
+            g0, g1 = g0 + residual, g1 + residual * x[i]
+            h00, h01, h11 = h00 + variance, h01 + variance * x[i], h11 + variance * x[i] * x[i]
+        out[0, s], out[1, s], out[2, s] = loss, g0, g1
+        out[3, s], out[4, s], out[5, s], start = h00, h01, h11, ends[s]
+    return out

@@ -1,0 +1,152 @@
+"""Fixed bands, references and drift."""
+
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fastclf as fc
+from tests import oracle
+from tests.measures.test_against_oracle import check
+from tests.support import assert_same, by_segment, engine, engines, evaluate_rows, rows, synthetic
+
+directions = st.booleans()
+
+
+def described(segment, low, high):
+    """The columns from `n` to `mean_score`, of the scores in [low, high)."""
+    inside = [r for r in segment if (low is None or r[1] >= low) and (high is None or r[1] < high)]
+    n = oracle.weight(inside)
+    means = [oracle.mean(inside, f) if n else None for f in (lambda y, s: y, lambda y, s: s)]
+    return [n, n / oracle.weight(segment), oracle.weight(inside, 1), *means]
+
+
+@given(rows(), engines, directions)
+def test_bands_at_edges(data, setting, higher):
+    with engine(**setting):
+        ev = evaluate_rows(data, higher_is_positive=higher)
+        found = ev.bands(edges=[0.5, -math.inf, 0, 0.25, 2]).drop("g", "model")
+    spans = [(None, 0), (0, 0.25), (0.25, 0.5), (0.5, 2), (2, None)][:: -1 if higher else 1]
+    expected = [
+        [number, *span, *described(segment, *span)]
+        for segment in by_segment(data)
+        for number, span in enumerate(spans, 1)
+    ]
+    check(found, expected)
+
+
+@given(rows(), engines, directions, st.sampled_from([None, 1, 3, 10]), st.integers(1, 2))
+def test_bands_of_a_reference_hold_what_they_say_and_add_up_to_psi(
+    data, setting, higher, count, pooled
+):
+    values = sorted({row[0] for row in data})[-pooled:]
+    with engine(**setting):
+        ev = evaluate_rows(data, higher_is_positive=higher)
+        found = ev.bands(over="g", reference=values, bins=count).partition_by("g")
+        psi = ev.stability("g", values, count)[["psi"]]
+
+    def directed(rows):
+        return [(y, s if higher else -s, w) for y, s, w in rows]
+
+    reference = directed(row[1:] for row in data if row[0] in values)
+    expected = [[oracle.psi(directed(rows), reference, count)] for rows in by_segment(data)]
+    check(psi, expected)
+    check(pl.concat(table[["psi"]].sum() for table in found), expected)
+    spans = found[0]["from_score", "to_score"].rows()
+    for table, segment in zip(found, by_segment(data), strict=True):
+        lines = [[i, *span, *described(segment, *span)] for i, span in enumerate(spans, 1)]
+        check(table.drop("g", "model", "psi"), lines)
+        assert table["share"].sum() == pytest.approx(1)
+
+
+def grades(dtype=pl.Int8, names=(1, 2, 3)):
+    scores = pl.Series(np.repeat(names * 2, [90, 8, 2, 90, 1, 9])).cast(dtype)
+    return pl.DataFrame({"month": [1] * 100 + [2] * 100, "s": scores})
+
+
+@pytest.mark.parametrize("higher", [True, False])
+def test_each_of_a_few_scores_is_a_bin_even_without_labels(higher):
+    ev = fc.evaluate(grades(), score="s", by="month", higher_is_positive=higher)
+    assert ev.stability("month", 1)["psi"].to_list() == pytest.approx([0, 0.2508], abs=5e-5)
+    table = ev.bands(over="month", reference=1).filter(month=2)
+    assert table.columns[2:] == [
+        "band",
+        "from_score",
+        "to_score",
+        "n",
+        "share",
+        "mean_score",
+        "psi",
+    ]
+    spans = [(None, 2, 90), (2, 3, 1), (3, None, 9)]
+    assert table["from_score", "to_score", "n"].rows() == spans[:: -1 if higher else 1]
+
+
+def test_a_grade_that_the_reference_lacks_is_drift():
+    data = pl.DataFrame({"month": [1, 1, 2, 2], "s": [5, 5, 5, 4]})
+    assert fc.evaluate(data, score="s", by="month").stability("month", 1)["psi"][1] > 4
+
+
+@pytest.mark.parametrize("higher", [True, False])
+def test_grades_are_edges(higher):
+    data = grades(pl.Enum(["C", "B", "A"]), ("C", "B", "A"))
+    table = fc.evaluate(data, score="s", higher_is_positive=higher).bands(edges=["B"])
+    spans = [(None, "B", 180, None), ("B", None, 20, None)][:: -1 if higher else 1]
+    assert table["from_score", "to_score", "n", "mean_score"].rows() == spans
+
+
+def test_continuous_scores_make_ten_equal_bands():
+    ev = fc.evaluate(synthetic(1000).with_columns(g=pl.int_range(1000) % 2), score="a", by="g")
+    assert ev.bands(over="g", reference=0).filter(g=0)["n"].to_list() == [50] * 10
+
+
+def test_within_says_which_keys_a_reference_must_share():
+    data = synthetic(900).filter((pl.col("g") != 0) | (pl.col("k") != 3))
+    with engine(40):
+        ev = fc.evaluate(data, label="y", score="a", by=["k", "g"])
+        matched, pooled = ev.stability("g", 0), ev.stability("g", 0, within=[])
+        assert_same(ev.stability("g", [0], within="k"), matched)
+        assert ev.bands(over="g", reference=0)["k"].unique().to_list() == [1, 2]
+
+    def sample(**keys):
+        return data.filter(**keys).select(pl.col("y").cast(int), "a", w=1).rows()
+
+    keys = matched["k", "g"].rows()
+    own = [oracle.psi(sample(k=k, g=g), sample(k=k, g=0), 10) for k, g in keys if k < 3]
+    check(matched[["psi"]], [[psi] for psi in [*own, None, None]])
+    check(pooled[["psi"]][-1], [[oracle.psi(sample(k=3, g=2), sample(g=0), 10)]])
+
+
+def test_rows_dropped_for_a_missing_label_are_no_drift():
+    data = synthetic().with_columns(y=pl.when((pl.col("g") < 2) | (pl.col("a") < 0.3)).then("y"))
+    with pytest.warns(UserWarning, match="Dropped"):
+        ev = fc.evaluate(data, label="y", score="a", by="g", missing="drop")
+    for ask in (ev.stability, ev.bands):
+        with pytest.raises(fc.InputError, match="leave label out"):
+            ask(over="g", reference=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "either edges, or over"),
+        ({"edges": [1], "over": "month"}, "either edges, or over"),
+        ({"edges": 2}, "a list of scores"),
+        ({"edges": []}, "one or more distinct"),
+        ({"edges": [2, 2]}, "one or more distinct"),
+        ({"edges": [math.nan]}, "cannot be a threshold"),
+        ({"edges": [300]}, "above any value"),
+        ({"over": "mnth", "reference": 1}, "Did you mean 'month'"),
+        ({"over": "month", "reference": [1, 3]}, "reference=3 is not a value"),
+        ({"over": "month", "reference": []}, "lists no values"),
+        ({"over": "month", "reference": 1, "bins": 0}, "bins must be"),
+        ({"over": "month", "reference": 1, "within": "month"}, "leave 'month' out"),
+        ({"over": "month", "reference": 1, "within": "region"}, "Unknown key 'region'"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(fc.InputError, match=message):
+        fc.evaluate(grades(), score="s", by="month").bands(**options)

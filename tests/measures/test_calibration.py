@@ -1,0 +1,175 @@
+"""Probabilities and logits: calibration tables, tests and the calibration line."""
+
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from scipy import special, stats
+from sklearn.linear_model import LogisticRegression
+
+import fastclf as fc
+from fastclf.measures import compute, resolve
+from tests import oracle
+from tests.measures.test_against_oracle import check
+from tests.support import assert_same, by_segment, engine, engines, evaluate_rows, rows, synthetic
+
+METRICS = ["brier", "log_loss", "normalized_entropy", "calibration_ratio", "ece"]
+P_VALUES = ["jeffreys_p", "spiegelhalter_p", "hosmer_lemeshow_p"]
+
+
+def test_adult(reference):
+    found = fc.evaluate(reference / "adult.csv", label="label", score="score").calibration_test()
+    expected = 1.326152101, 0.1847893214, 0.9754677002, -0.0263233023
+    names = "spiegelhalter_z", "spiegelhalter_p", "slope", "intercept"
+    assert found[names].row(0) == pytest.approx(expected, abs=1e-8)
+
+
+def textbook(segment, count):
+    y, p = np.array(segment)[:, :2].T
+    variance = (p * (1 - p) * (1 - 2 * p) ** 2).sum()
+    z = ((y - p) * (1 - 2 * p)).sum() / math.sqrt(variance) if variance else None
+    groups = [np.array(b)[:, :2].T for b in oracle.bins_keeping_ties(segment, count)]
+    gaps = [((y - p).sum() ** 2, p.sum() * (1 - p.mean())) for y, p in groups]
+    chi2 = sum(gap / variance if variance else math.inf for gap, variance in gaps if gap)
+    jeffreys = stats.beta.cdf(p.mean(), y.sum() + 0.5, (1 - y).sum() + 0.5)
+    z_p = None if z is None else 2 * stats.norm.sf(abs(z))
+    return len(y), y.sum(), p.sum(), jeffreys, z, z_p, chi2, stats.chi2.sf(chi2, len(groups))
+
+
+@given(rows(), engines)
+def test_unweighted_tests_are_the_textbooks(data, setting):
+    data = [(g, y, round(s, 3), 1) for g, y, s, _ in data]
+    with engine(**setting):
+        found = evaluate_rows(data).calibration_test(4).drop("g", "model", "slope", "intercept")
+    check(found, [textbook(segment, 4) for segment in by_segment(data)])
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (40, 0), (-3, 2), (1e-6, 5), (1, -30)])
+def test_the_line_is_a_logistic_regression_however_bad_the_model(scale, shift):
+    data = synthetic().with_columns(z=(pl.col("a") / (1 - pl.col("a"))).log())
+    with engine(70):
+        moved = data.with_columns(pl.col("z") * scale + shift)
+        ev = fc.evaluate(moved, label="y", score="z", by="g", weight="w", from_logits=True)
+        found = ev.calibration_test()["slope", "intercept"].rows()
+    for line, part in zip(found, data.sort("g").partition_by("g"), strict=True):
+        peer = LogisticRegression(C=1e300, solver="newton-cholesky", tol=1e-12)
+        slope = peer.fit(part[["z"]].to_numpy(), part["y"], part["w"]).coef_.item() / scale
+        assert line == pytest.approx((slope, peer.intercept_.item() - slope * shift), rel=1e-7)
+
+
+@given(rows(), engines)
+def test_the_line_balances_the_residuals_wherever_the_classes_overlap(data, setting):
+    with engine(**setting):
+        found = evaluate_rows(data).calibration_test()["slope", "intercept"].rows()
+    for (slope, intercept), segment in zip(found, by_segment(data), strict=True):
+        y, p, w = np.array([row for row in segment if 0 < row[1] < 1]).reshape(-1, 3).T
+        pos, neg = p[y == 1], p[y == 0]
+        overlap = (pos[:, None] < neg).any() and (pos[:, None] > neg).any()
+        assert (slope is not None) == overlap
+        if overlap:
+            residuals = w * (y - special.expit(intercept + slope * special.logit(p)))
+            assert [residuals.sum(), residuals @ special.logit(p)] == pytest.approx(
+                [0, 0], abs=1e-6
+            )
+
+
+@pytest.mark.parametrize("factor", [1e-100, 7, 1e100])
+def test_scaling_the_weights_changes_no_test_and_no_interval(factor):
+    scaled, plain = (
+        fc.evaluate(synthetic().with_columns(pl.col("w") * f), label="y", score="a", weight="w")
+        for f in (factor, 1)
+    )
+    sums = "n", "observed", "expected"
+    assert_same(scaled.calibration_test().drop(sums), plain.calibration_test().drop(sums))
+    assert_same(scaled.calibration().drop("n"), plain.calibration().drop("n"))
+
+
+def test_counts_are_as_many_rows_and_sums_of_weights_are_not():
+    options = {"score": "score", "positives": "positives", "negatives": "negatives"}
+    ev = fc.evaluate(synthetic(decimals=2), label="y", score="a")
+    counted = fc.evaluate_counts(ev.counts(), by="model", **options)
+    assert_same(counted.calibration_test(), ev.calibration_test())
+    assert_same(counted.calibration(), ev.calibration())
+    weighted = fc.evaluate(synthetic(), label="y", score="a", weight="w")
+    summed = fc.evaluate_counts(weighted.counts(), by="model", **options)
+    assert summed.calibration()["lower"].is_null().all()
+    with pytest.raises(fc.InputError, match="number of rows"):
+        summed.calibration_test()
+
+
+@pytest.mark.parametrize("design", ["equal", "uneven", "negatives sampled down"])
+def test_a_calibrated_model_is_rejected_one_time_in_twenty(design):
+    random, trials, size = np.random.default_rng(0), 600, 2000
+    p = special.expit(random.normal(-1.5, 1, trials * size))
+    data = pl.DataFrame({"g": np.arange(len(p)) // size, "y": random.random(len(p)) < p, "p": p})
+    if design == "negatives sampled down":
+        data = data.filter(data["y"].to_numpy() | (random.random(len(p)) < 0.2))
+        weights = np.where(data["y"], 1, 5)
+    else:
+        weights = random.lognormal(0, 0.7 * (design == "uneven"), len(p))
+    ev = fc.evaluate(data.with_columns(w=weights), label="y", score="p", by="g", weight="w")
+    rejected = (ev.calibration_test()[P_VALUES] < 0.05).mean().row(0)
+    assert rejected == pytest.approx([0.05] * 3, abs=0.03)
+    covered = ev.calibration().select(pl.col("mean_score").is_between("lower", "upper").mean())
+    assert covered.item() == pytest.approx(0.95, abs=0.015)
+
+
+def test_the_interval_is_wilsons():
+    found = fc.evaluate_arrays([1] * 11 + [0] * 12, [0.6] * 18 + [0.1] * 5).calibration()
+    wilson = [stats.binomtest(*bin).proportion_ci(method="wilson") for bin in [(11, 18), (0, 5)]]
+    check(found["lower", "upper"], wilson)
+
+
+def test_each_of_a_few_scores_is_a_bin():
+    counts = {"s": [0.005, 0.02, 0.1, 0.3], "p": [25, 80, 140, 20], "n": [4975, 3920, 560, 280]}
+    ev = fc.evaluate_counts(pl.DataFrame(counts), score="s", positives="p", negatives="n")
+    assert ev.metrics("ece", "ece@bins=10")[:, -2:].row(0) == pytest.approx((0.014, 0))
+    check(ev.calibration()["bin", "n"], [(1, 300), (2, 700), (3, 4000), (4, 5000)])
+
+
+def test_only_segments_with_few_scores_get_a_bin_for_each():
+    data = pl.DataFrame({"g": [0] * 20 + [1] * 21, "s": np.linspace(0, 1, 41)})
+    ev = fc.evaluate(data.with_columns(y=pl.col("s") > 0.7), label="y", score="s", by="g")
+    assert ev.calibration()["g"].to_list() == [0] * 20 + [1] * 10
+
+
+def test_logits_give_what_their_probabilities_give():
+    data = synthetic()
+    logits = data.with_columns(a=special.logit(data["a"].to_numpy()))
+    found = fc.evaluate(logits, label="y", score="a", by="g", from_logits=True)
+    expected = fc.evaluate(data, label="y", score="a", by="g")
+    for ask in (
+        lambda ev: ev.metrics(*METRICS),
+        lambda ev: ev.calibration(),
+        lambda ev: ev.calibration(strategy="equal_width"),
+        lambda ev: ev.calibration_test(),
+        lambda ev: ev.bands(over="g", reference=0).drop("from_score", "to_score"),
+    ):
+        assert_same(ask(found), ask(expected))
+    assert found.confusion(at=0)["tp"].equals(expected.confusion(at=0.5)["tp"])
+
+
+def test_losses_of_logits_do_not_saturate():
+    data = pl.DataFrame({"g": [0, 0, 1, 1], "y": [0, 1, 1, 0], "z": [800.0, -50, 50, -math.inf]})
+    ev = fc.evaluate(data, label="y", score="z", by="g", from_logits=True)
+    found = ev.metrics("log_loss", "brier")[:, -2:].to_numpy()
+    np.testing.assert_allclose(found, [[425, 1], [math.exp(-50) / 2, math.exp(-100) / 2]])
+
+
+@pytest.mark.parametrize("name", ["normalized_entropy", "calibration_ratio"])
+def test_influence_is_the_slope_in_a_rows_weight(name):
+    data, recipe = synthetic(12).sort("a", descending=True), resolve(name).recipe
+
+    def ranking(weights):
+        ev = fc.evaluate_arrays(data["y"], data["a"], sample_weight=weights)
+        return ev.state.levels[0].rankings[0]
+
+    weights = data["w"].to_numpy()
+    nudged = [[compute([recipe], ranking(weights + d)) for d in (e, -e)] for e in 1e-5 * np.eye(12)]
+    slopes = [(up - down).item() / 2e-5 for up, down in nudged]
+    whole = ranking(weights)
+    influence = recipe.influence(whole.reduce(recipe.reduction), whole)
+    (found,) = whole.tabulate(lambda table: [table.by_row(*influence(table))])
+    assert found == pytest.approx(slopes, abs=1e-8)
