@@ -1,78 +1,117 @@
-"""Do the default intervals cover the truth, and do equal models pass as equal?
+"""How often do the default 95% bounds miss the truth, on each side?
 
     python -m benchmarks.coverage [trials]
 
-Each trial is one segment of a single evaluation. Scores are binormal, so the truth is an integral.
+Each trial is one segment of a single evaluation. Negatives score N(0, 1) and positives N(gap, 1),
+so the truth is each metric's value on a fine grid of those distributions.
 """
 
 import sys
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy import integrate, optimize
-from scipy.stats import norm
+from scipy.special import expit, ndtri
 
 import fastclf as fc
 
-METRICS = ("roc_auc", "average_precision", "ks", "lift@top=0.1")
-TRIALS_A_SEED = 50  # segments share a seed's draws, so the seed changes this often
+METRICS = (
+    *("roc_auc", "average_precision", "partial_auc@fpr=0.2", "ks", "equal_error_rate", "brier"),
+    *("recall@0.5", "precision@0.5", "f1@0.5", "lift@top=0.1", "recall@fpr=0.1", "fpr@recall=0.7"),
+)
+ROWS_AT_ONCE = 1_000_000
 
 
-def truth(gap, rate):
-    """For negatives from N(0, 1) and positives from N(gap, 1)."""
+class World(NamedTuple):
+    """Two models, `a` and `b`. Weights say nothing about the scores or the labels."""
 
-    def selected(t):
-        return rate * norm.sf(t - gap) + (1 - rate) * norm.sf(t)
+    rows: int = 2000
+    rate: float = 0.1  # of positives
+    gap: float = 1.0  # 1 is an AUC of 0.76, and 2 of 0.92
+    correlation: float = 0.5  # of the models' errors
+    worse: float = 0.0  # how much narrower b's gap is
+    shift: float = 0.0  # how much lower all of b's scores are
+    blind: float = 0.0  # the share of rows that b scores as it would a negative, at random
+    sigma: float = 0.0  # of lognormal weights
+    grid: float = 0.0  # what scores are rounded to
+    cluster: int = 0  # rows that share half of their errors
 
-    def precision_density(t):
-        return rate * norm.sf(t - gap) / selected(t) * norm.pdf(t - gap)
+    def probabilities(self, scores):
+        return expit((np.round(scores / self.grid) * self.grid if self.grid else scores) - 1)
 
-    decile = optimize.brentq(lambda t: selected(t) - 0.1, -10, 10)
-    area = integrate.quad(precision_density, -10, 14)[0]
-    values = norm.cdf(gap / 2**0.5), area, 2 * norm.cdf(gap / 2) - 1, norm.sf(decile - gap) / 0.1
-    return dict(zip(METRICS, values, strict=True))
+    def sample(self, trials, random):
+        size = trials * self.rows
+        row = np.arange(size)
+        y = random.random(size) < self.rate
+        if self.rate * self.rows <= 30:  # so that no trial has too few positives
+            y = row % self.rows < round(self.rate * self.rows)
+        a, other, guess = errors = random.normal(size=(3, size))
+        cluster = row // (self.cluster or 1)
+        if self.cluster:  # the two classes move apart, or ranks would not care
+            a, other, _ = (
+                errors + random.normal(size=(3, size))[:, cluster] * (2 * y - 1)
+            ) / 2**0.5
+        b = self.correlation * a + (1 - self.correlation**2) ** 0.5 * other
+        b = np.where(random.random(size) < self.blind, guess, b + (self.gap - self.worse) * y)
+        scores = {"a": a + self.gap * y, "b": b - self.shift}
+        others = {"w": random.lognormal(0, self.sigma, size), "cluster": cluster}
+        scores = {name: self.probabilities(score) for name, score in scores.items()}
+        return pl.DataFrame({"trial": row // self.rows, "y": y, **scores, **others})
+
+    def truth(self, metrics, points=50_000):
+        """By metric: a's value, and b's."""
+        z = ndtri((np.arange(points) + 0.5) / points)
+        scores = {
+            "a": np.concatenate([z, z + self.gap, z + self.gap]),
+            "b": np.concatenate([z, z + self.gap - self.worse, z]) - self.shift,
+        }
+        shares = [1 - self.rate, self.rate * (1 - self.blind), self.rate * self.blind]
+        columns = {"y": np.repeat([False, True, True], points), "w": np.repeat(shares, points)}
+        data = pl.DataFrame(columns | {k: self.probabilities(v) for k, v in scores.items()})
+        values = fc.evaluate(data, label="y", score=["a", "b"], weight="w").metrics(*metrics)
+        return {name: values[name].to_list() for name in metrics}
 
 
-def trials(seed, rows, gap, rate, exact_positives=False):
-    """Two equally good models with correlated errors, and weights that say nothing about either."""
-    random, size = np.random.default_rng([seed, rows]), TRIALS_A_SEED * rows
-    y = (np.arange(size) % rows < rate * rows) if exact_positives else random.random(size) < rate
-    shared, a, b = random.normal(size=(3, size)) / 2**0.5
-    columns = {"a": gap * y + shared + a, "b": gap * y + shared + b}
-    return pl.DataFrame(
-        {"trial": np.arange(size) // rows, "y": y, **columns, "w": random.lognormal(0, 0.5, size)}
+def _misses(found, truth):
+    true = pl.col("metric").replace_strict(truth)
+    margin = 1e-6  # the grid's own error
+    return found.select(
+        "metric", high=pl.col("lower") > true + margin, low=pl.col("upper") < true - margin
     )
 
 
-def simulate(count, metrics, rows, gap, rate, weight=None, resamples=1000, exact_positives=False):
-    """By metric: the share of intervals that cover the truth, and of tests that reject at 5%."""
-    true, covered, rejected = truth(gap, rate), [], []
-    for seed in range(count // TRIALS_A_SEED):
-        data = trials(seed, rows, gap, rate, exact_positives)
-        options = {"label": "y", "by": "trial", "weight": weight}
-        draws = {"resamples": resamples, "seed": seed}
-        covered.append(fc.evaluate(data, score="a", **options).intervals(*metrics, **draws))
-        both = fc.evaluate(data, score=["a", "b"], **options)
-        rejected.append(both.compare(*metrics, baseline="a", **draws))
-    holds = pl.col("metric").replace_strict(true).is_between("lower", "upper").fill_null(False)
-    cover = pl.concat(covered).group_by("metric").agg(covers=holds.mean())
-    reject = pl.concat(rejected).group_by("metric").agg(rejects=(pl.col("p_value") < 0.05).mean())
-    return {name: tuple(rest) for name, *rest in cover.join(reject, on="metric").rows()}
+def simulate(world, trials, metrics=METRICS, questions=("intervals", "compare"), **options):
+    """For each question and metric, the share of intervals that are wholly too `high`, or `low`.
 
+    Those are shares of the intervals `given`. A contrast sets b's rows of one trial against a's of
+    the next.
+    """
+    truth, random, found = world.truth(metrics), np.random.default_rng(0), []
+    gaps = {name: b - a for name, (a, b) in truth.items()}
+    keys = {"label": "y", "weight": "w" if world.sigma else None}
+    options |= {"cluster": "cluster"} if world.cluster else {}
 
-SETTINGS = {
-    "2,000 rows, 10% positive, AUC 0.76": (METRICS, 2000, 1.0, 0.1),
-    "the same, weighted": (METRICS, 2000, 1.0, 0.1, "w"),
-    "2,000 rows, 10% positive, AUC 0.92": (METRICS, 2000, 2.0, 0.1),
-    "200 rows, 20 positive, AUC 0.76": (METRICS[:1], 200, 1.0, 0.1, None, 1000, True),
-    "200 rows, 20 positive, AUC 0.92": (METRICS[:1], 200, 2.0, 0.1, None, 1000, True),
-    "200 rows, 20 positive, AUC 0.98": (METRICS[:1], 200, 3.0, 0.1, None, 1000, True),
-}
+    def intervals(data):
+        ev = fc.evaluate(data, score="a", by="trial", **keys)
+        return _misses(ev.intervals(*metrics, **options), {k: v[0] for k, v in truth.items()})
 
-if __name__ == "__main__":
-    print("| data | metric | covers | rejects equal models |\n| --- | --- | --- | --- |")
-    for title, setting in SETTINGS.items():
-        found = simulate(int(sys.argv[1]) if sys.argv[1:] else 2000, *setting)
-        for metric in setting[0]:
-            covers, rejects = found[metric]
-            print(f"| {title} | `{metric}` | {covers:.1%} | {rejects:.1%} |", flush=True)
+    def compare(data):
+        ev = fc.evaluate(data, score=["a", "b"], by="trial", **keys)
+        return _misses(ev.compare(*metrics, baseline="a", **options), gaps)
+
+    def contrast(data):
+        sides = data.unpivot(["a", "b"], index=["trial", "y", "w", "cluster"], variable_name="side")
+        if not world.cluster:  # other rows; with clusters, the same ones seen again
+            sides = sides.with_columns(
+                trial=(pl.col("trial") + (pl.col("side") == "a")) % pl.col("trial").n_unique()
+            )
+        ev = fc.evaluate(sides, score="value", by=["trial", "side"], **keys)
+        return _misses(ev.contrast(*metrics, over="side", reference="a", **options), gaps)
+
+    asks = {ask.__name__: ask for ask in (intervals, compare, contrast)}
+    step = max(ROWS_AT_ONCE // world.rows, 2)
+    for done in range(0, trials, step):
+        data = world.sample(min(step, trials - done), random)
+        found += [asks[name](data).with_columns(question=pl.lit(name)) for name in questions]
+    by = pl.concat(found).group_by("question", "metric", maintain_order=True)
+    return by.agg(pl.col("high", "low").mean(), given=pl.col("low").is_not_null().mean())

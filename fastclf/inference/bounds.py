@@ -1,96 +1,83 @@
-"""From an estimate and its standard error to an interval, and from p-values to adjusted ones."""
+"""From an estimate and its noise to an interval and a p-value, and on to adjusted p-values.
+
+Every bound is a score test's: the value at some distance from the estimate is ruled out if it is
+too many standard errors away, by the variance that the estimate would have *if that value were
+true*. That variance is the greater of two: the sample's own, moved along its skew; and that of
+enough unseen units to cover the distance. For a plain rate this is Wilson's interval.
+"""
 
 import math
 
 import numpy as np
 from scipy import special
 
-from fastclf.engine.ranking import Ranking
-from fastclf.engine.reduction import Columns
-from fastclf.engine.table import Confusion
 from fastclf.engine.types import FloatArray
-from fastclf.measures import Measure
-from fastclf.measures.best import apply
-from fastclf.measures.points import Point
+from fastclf.inference.noise import Noise, finite
 
 Bounds = tuple[FloatArray, FloatArray]
+SIDES = np.array([[-1.0], [1.0]])  # down, and up
 
 
 def critical(level: float, freedom: FloatArray | float = math.inf) -> FloatArray:
     """Student's two-sided quantile, which is slow enough to take once for each distinct value."""
-    distinct, index = np.unique(freedom, return_inverse=True)
+    distinct, index = np.unique(_whole(freedom), return_inverse=True)
     quantiles: FloatArray = special.stdtrit(distinct, (1 + level) / 2)
     return quantiles[index]
 
 
-def p_value(statistic: FloatArray, freedom: FloatArray | float) -> FloatArray:
-    tail: FloatArray = special.stdtr(freedom, -np.abs(statistic))
-    return 2 * tail
+def _whole(freedom: FloatArray | float) -> FloatArray:
+    return np.fmax(np.floor(freedom + 1e-6), 1)
 
 
-def symmetric(centre: FloatArray, margin: FloatArray) -> Bounds:
+def _margin(
+    variance: FloatArray | float, growth: FloatArray, room: FloatArray | float, q: FloatArray
+) -> FloatArray:
+    """The d with d^2 = q^2 (variance + growth d) (1 - d / room): no variance is left at an end."""
+    a, b = 1 / q**2 + growth / room, growth - variance / room
+    return np.where(room > 0, (b + np.sqrt(b * b + 4 * a * variance)) / (2 * a), 0)
+
+
+def wilson(share: FloatArray, pull: FloatArray) -> Bounds:
+    """Wilson's interval, where `pull` is the squared quantile over the effective sample size."""
+    centre = (share + pull / 2) / (1 + pull)
+    margin = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     return centre - margin, centre + margin
 
 
-def shaped(value: FloatArray, margin: FloatArray, low: float, high: float, logit: bool) -> Bounds:
-    """An interval that leans away from the ends of the range, as the estimate's spread does."""
-    if math.isinf(low):
-        return symmetric(value, margin)
-    if math.isinf(high):
-        factor = np.exp(margin / (value - low))
-        return low + (value - low) / factor, low + (value - low) * factor
-    share, margin = (value - low) / (high - low), margin / (high - low)
-    if logit:
-        odds = symmetric(special.logit(share), margin / (share * (1 - share)))
-        lower, upper = special.expit(odds)
-    else:
-        lower, upper = _wilson(share, margin**2 / (share * (1 - share)))
-    return low + (high - low) * lower, low + (high - low) * upper
+def margins(noise: Noise, level: float, room: FloatArray) -> FloatArray:
+    """How far an estimate's interval goes down and up, given the `room` that its range leaves."""
+    growth = np.maximum(SIDES * noise.skew + noise.variance / room, noise.variance / room[::-1])
+    seen = _margin(noise.variance, finite(growth), room, critical(level, noise.freedom))
+    return np.maximum(seen, _margin(0, noise.reach, room, critical(level)))
 
 
-def steadied(
-    value: FloatArray, error: FloatArray, low: float, high: float, sizes: FloatArray
-) -> FloatArray:
-    """An AUC's standard error, drawn toward Hanley and McNeil's by three rows' worth of evidence.
-
-    A small sample that happens to lack the rare, badly ranked rows has both too high an AUC and
-    too low a DeLong variance. With hundreds of each class this changes next to nothing.
-    """
-    auc, smaller = (value - low) / (high - low), sizes.min(axis=0)
-    shape = (1 - auc) / (2 - auc) + auc / (1 + auc)
-    typical = auc * (1 - auc) * (1 + (sizes.mean(axis=0) - 1) * shape) / sizes.prod(axis=0)
-    return np.sqrt((smaller * error**2 + 3 * typical * (high - low) ** 2) / (smaller + 3))
+def scaled_margins(noise: Noise, level: float, room: FloatArray) -> FloatArray:
+    """Those of an interval that is symmetric in the logit, or the log if the range has no top."""
+    spread = critical(level, noise.freedom) * np.sqrt(noise.variance) * (1 / room).sum(axis=0)
+    return finite(1 / (1 / room + (1 / room).sum(axis=0) / np.expm1(spread)))
 
 
-def _wilson(share: FloatArray, pull: FloatArray) -> Bounds:
-    """Wilson's interval, where `pull` is the squared quantile over the effective sample size."""
-    centre = (share + pull / 2) / (1 + pull)
-    return symmetric(centre, np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull))
+def difference_margins(noise: Noise, level: float) -> FloatArray:
+    """Skew only widens these: a lopsided sample of differences is no proof of a thin tail."""
+    growth = np.maximum(SIDES * noise.skew, 0)
+    seen = _margin(noise.variance, growth, math.inf, critical(level, noise.freedom))
+    found: FloatArray = np.maximum(seen, critical(level) ** 2 * noise.reach)
+    return found + stretch(noise)
 
 
-def unseen(
-    measure: Measure, columns: Columns, ranking: Ranking, sizes: FloatArray, level: float
-) -> Bounds:
-    """Bounds for a sample that shows no spread, from the rows that it may by chance have missed.
+def stretch(noise: Noise) -> FloatArray:
+    """To the bias-corrected value. The correction is too uncertain to take outright."""
+    return np.maximum(-SIDES * noise.bias, 0)
 
-    A confusion metric gets z^2 more rows in each cell in turn, which for a plain rate is Wilson's
-    interval. Other metrics get Wilson's on the smaller class, the worst case for an AUC.
-    """
-    z2, point = critical(level) ** 2, measure.recipe.reduction
-    if not isinstance(point, Point):
-        low, high = measure.range
-        if math.isinf(high - low):
-            return np.full(ranking.segments, np.nan), np.full(ranking.segments, np.nan)
-        share = (measure.recipe.finish(columns, ranking) - low) / (high - low)
-        lower, upper = _wilson(share, z2 / sizes.min(axis=0))
-        return low + (high - low) * lower, low + (high - low) * upper
-    c = point.select(columns, ranking).confusion
-    positive, negative = z2 * np.array(ranking.totals) / sizes
-    values = [
-        apply(measure.metric.define, c._replace(**{field: getattr(c, field) + extra}))
-        for field, extra in zip(Confusion._fields, [positive, negative] * 2, strict=True)
-    ]
-    return np.fmin.reduce(values), np.fmax.reduce(values)
+
+def p_value(difference: FloatArray, noise: Noise) -> FloatArray:
+    """One less the level at which `difference_margins` just reaches 0."""
+    toward_zero = (difference < 0).astype(np.intp), np.arange(len(difference))
+    distance = np.maximum(np.abs(difference) - stretch(noise)[toward_zero], 0)
+    variance = noise.variance + distance * np.maximum(SIDES * noise.skew, 0)[toward_zero]
+    seen = special.stdtr(_whole(noise.freedom), -distance / np.sqrt(variance))
+    unseen = special.ndtr(-np.sqrt(distance / noise.reach[toward_zero]))
+    return np.where(distance == 0, 1, 2 * np.maximum(seen, unseen))
 
 
 def adjust(p_values: FloatArray, method: str) -> FloatArray:

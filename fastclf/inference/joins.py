@@ -5,7 +5,9 @@ the rows themselves. A back end that has rows a batch at a time runs `difference
 each batch, with influences that look up the batch's steps, and adds up the results.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -57,29 +59,34 @@ class MemoryClustering(NamedTuple):
         return fold([cells(side, self.codes) for side in sides])
 
 
-class Joins:
-    """In memory. `clusters` gives each input row's code, for a column's name or an array."""
+class Joins(ABC):
+    """What a back end does with the rows behind its rankings."""
 
-    def __init__(self, clusters: Callable[[Any], Array] | None = None) -> None:
-        self.clusters = clusters
-
+    @abstractmethod
     def paired(self, fold: RowFold, side: Side, baseline: Side) -> FloatArray:
         """`fold` of each row's values less the baseline's, as sums x segments."""
+
+    @abstractmethod
+    def clustered(self, cluster: Any) -> Clustering:
+        """Read and check the user's `cluster`."""
+
+
+@dataclass(frozen=True)
+class MemoryJoins(Joins):
+    clusters: Callable[[Any], Array]  # each input row's code, for a column's name or an array
+
+    def paired(self, fold: RowFold, side: Side, baseline: Side) -> FloatArray:
         return differences(fold, side, baseline)
 
     def clustered(self, cluster: Any) -> Clustering:
-        """Read and check the user's `cluster`."""
-        assert self.clusters is not None
         return MemoryClustering(self.clusters(cluster))
 
 
-MemoryJoins = Joins
-
-
-def by_row(table: Table, influence: Influence) -> FloatArray:
-    """The two values of each row's step, as rows x 2."""
+def by_row(table: Table, influence: Influence, block: Block | None = None) -> FloatArray:
+    """The two values of each row's step, as rows x 2. `block` may be the table's with merged ties."""
+    rows = block or table.block
     with np.errstate(all="ignore"):
-        return _spread(table.block.ends, table.block.keys, *influence(table))
+        return _spread(rows.ends, rows.keys, *influence(table))
 
 
 @kernel

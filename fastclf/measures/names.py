@@ -7,16 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns
-from fastclf.engine.table import Confusion, Table
 from fastclf.engine.types import FloatArray
 from fastclf.errors import InputError, InputTypeError, unknown
+from fastclf.measures import slopes
 from fastclf.measures.best import Formula, apply
 from fastclf.measures.points import Point, Threshold, Top, parse_number, parse_point
-from fastclf.measures.registry import METRICS, Influence, Measure, Metric, Recipe
+from fastclf.measures.registry import METRICS, Measure, Metric, Recipe
 
 _OTHER_TOOLS = {"auc": "roc_auc", "auroc": "roc_auc", "ap": "average_precision"}
 _OTHER_TOOLS |= {"pr_auc": "average_precision", "eer": "equal_error_rate", "ppv": "precision"}
@@ -65,12 +63,12 @@ def bind(name: str, metric: Metric) -> Measure:
             f"{head!r} needs an operating point, such as '{head}@0.5' or '{head}@top=0.1'."
         )
     point = parse_point(argument)
-    influence = partial(_cell_slopes, metric.define, point) if type(point) is Threshold else None
+    influence = slopes.at_point(metric.define, point)
     low, high = metric.range
     if metric.name == "lift" and isinstance(point, Top) and point.is_share:
         high = 1 / point.amount
     recipe = Recipe(point, partial(_at_point, metric.define, point), influence)
-    return Measure(name, metric, recipe, (low, high), influence is None)
+    return Measure(name, metric, recipe, (low, high), not isinstance(point, Threshold))
 
 
 def _arguments(name: str, metric: Metric, argument: str | None) -> dict[str, float]:
@@ -92,25 +90,6 @@ def _arguments(name: str, metric: Metric, argument: str | None) -> dict[str, flo
 
 def _at_point(formula: Formula, point: Point, columns: Columns, ranking: Ranking) -> FloatArray:
     return apply(formula, point.select(columns, ranking).confusion)
-
-
-def _cell_slopes(formula: Formula, point: Point, columns: Columns, ranking: Ranking) -> Influence:
-    """At a fixed threshold a row's influence is the formula's slope in the row's cell."""
-    chosen = point.select(columns, ranking)
-    slopes = []
-    for field, cell in zip(Confusion._fields, chosen.confusion, strict=True):
-        nudge = 1e-4 * cell
-        up, down = (chosen.confusion._replace(**{field: cell + d}) for d in (nudge, -nudge))
-        slopes.append((apply(formula, up) - apply(formula, down)) / np.where(cell, 2 * nudge, 1))
-
-    def influence(table: Table) -> tuple[FloatArray, FloatArray]:
-        real, key, tp, fp, fn, tn = (
-            table.spread(values[table.segments]) for values in (chosen.real, chosen.key, *slopes)
-        )
-        selected = real & (table.steps.keys <= key)
-        return np.where(selected, tp, fn), np.where(selected, fp, tn)
-
-    return influence
 
 
 def spellings(metric: Metric, points: Sequence[str] = ("0.5",)) -> list[str]:

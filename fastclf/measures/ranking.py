@@ -8,10 +8,13 @@ import numpy as np
 from fastclf.engine.jit import helper, kernel
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns, Fold
-from fastclf.engine.table import Table
+from fastclf.engine.table import Confusion, Table
 from fastclf.engine.types import Array, FloatArray
 from fastclf.errors import InputError
+from fastclf.measures import confusion, slopes
+from fastclf.measures.best import ROUNDING, Best, selection
 from fastclf.measures.registry import Influence, Recipe, divide, ratio, register
+from fastclf.measures.steps import Terms, by_step, remaining
 
 
 def _walk(table: Table, loop: Callable[..., FloatArray], *arguments: float) -> FloatArray:
@@ -20,10 +23,9 @@ def _walk(table: Table, loop: Callable[..., FloatArray], *arguments: float) -> F
 
 
 @helper
-def _unit(totals: FloatArray, s: int) -> float:
-    """A factor that keeps a product of two weights finite. For ordinary weights it is exactly 1."""
-    total = totals[0, s] + totals[1, s]
-    return 1.0 if 1e-100 < total < 1e100 else 1.0 / total
+def _unit(total: float) -> float:
+    """A power of two that keeps a product of both classes' weights finite. Ordinarily it is 1."""
+    return 2.0**664 if total < 1e-100 else 2.0**-664 if total > 1e100 else 1.0
 
 
 @kernel
@@ -33,11 +35,11 @@ def ordered_pairs(
     """The weight of (positive, negative) pairs in the right order, and of all such pairs."""
     out, start = np.empty((2, len(ends))), np.uint32(0)
     for s in range(len(ends)):
-        tp, fp = before[0, s], before[1, s]
-        unit, right, tied, wrong = _unit(totals, s), 0.0, 0.0, 0.0
-        tp *= unit
+        pos_unit, neg_unit = _unit(totals[0, s]), _unit(totals[1, s])
+        tp, fp = before[0, s] * pos_unit, before[1, s] * neg_unit
+        right = tied = wrong = 0.0
         for i in range(start, ends[s]):
-            p, n = pos[i] * unit, neg[i]
+            p, n = pos[i] * pos_unit, neg[i] * neg_unit
             right, tied, wrong = right + n * tp, tied + n * p, wrong + p * fp
             tp, fp = tp + p, fp + n
         out[0, s], out[1, s] = right + tied / 2, right + tied + wrong
@@ -49,7 +51,7 @@ def _placements(table: Table, auc: FloatArray, slope: float) -> tuple[FloatArray
     """DeLong's structural components: the share of the other class that a step beats, centred."""
     c, steps = table.confusion, table.steps
     positives, negatives = map(table.spread, table.totals)
-    centre = table.spread(auc[table.segments])
+    (centre,) = by_step(table, auc)
     return (
         ((c.tn + 0.5 * steps.neg) / negatives - centre) * (slope / positives),
         ((c.tp - 0.5 * steps.pos) / positives - centre) * (slope / negatives),
@@ -90,10 +92,29 @@ def _precisions(
     return out
 
 
+def _leverage(table: Table) -> FloatArray:
+    """What each step's positives gain in precision from a positive above, and lose to a negative."""
+    c = table.confusion
+    selected = c.tp + c.fp
+    return np.array([c.fp, c.tp]) / selected * (table.steps.pos / selected)
+
+
+def _precision_effects(
+    average: FloatArray, below: Terms, table: Table
+) -> tuple[FloatArray, FloatArray]:
+    (gain, loss), (centre,) = below(table), by_step(table, average)
+    positives = table.spread(table.totals[0])
+    return (confusion.precision(table.confusion) - centre + gain) / positives, -loss / positives
+
+
 @register("ranking")
 def average_precision() -> Recipe:
     """Precision at each positive's score, averaged over the positives."""
-    return Recipe(Fold(_walk, (_precisions,)), ratio)
+
+    def influence(columns: Columns, ranking: Ranking) -> Influence:
+        return partial(_precision_effects, ratio(columns, ranking), remaining(_leverage, ranking))
+
+    return Recipe(Fold(_walk, (_precisions,)), ratio, influence)
 
 
 @kernel
@@ -103,21 +124,32 @@ def _widest_gap(
     """The largest |tpr - fpr|, as a fraction over positives x negatives."""
     out, start = np.empty((2, len(ends))), np.uint32(0)
     for s in range(len(ends)):
-        tp, fp = before[0, s], before[1, s]
-        positives, negatives = totals[0, s] * _unit(totals, s), totals[1, s] * _unit(totals, s)
-        gap, whole = 0.0, totals[0, s] * negatives
+        pos_unit, neg_unit = _unit(totals[0, s]), _unit(totals[1, s])
+        tp, fp = before[0, s] * pos_unit, before[1, s] * neg_unit
+        positives, negatives = totals[0, s] * pos_unit, totals[1, s] * neg_unit
+        gap, whole = 0.0, positives * negatives
         for i in range(start, ends[s]):
-            tp, fp = tp + pos[i], fp + neg[i]
+            tp, fp = tp + pos[i] * pos_unit, fp + neg[i] * neg_unit
             gap = max(gap, abs(tp * negatives - fp * positives))
         out[0, s], out[1, s] = min(gap, whole), whole
         start = ends[s]
     return out
 
 
+def _gap(c: Confusion) -> FloatArray:
+    return np.abs(confusion.youden(c))
+
+
+def _at_peak(_: Columns, ranking: Ranking) -> Influence:
+    """To first order the peak does not move, and KS varies as Youden's index does there."""
+    peak = selection(ranking.reduce(Best(_gap, tolerance=ROUNDING, floor=1.0)))
+    return partial(slopes.by_key, slopes.slopes_of(_gap, peak.confusion), peak.real, peak.key)
+
+
 @register("ranking", biased=True)
 def ks() -> Recipe:
     """Kolmogorov-Smirnov: the largest gap between recall and false positive rate."""
-    return Recipe(Fold(_walk, (_widest_gap,), np.maximum), ratio)
+    return Recipe(Fold(_walk, (_widest_gap,), np.maximum), ratio, _at_peak)
 
 
 @kernel
@@ -130,12 +162,12 @@ def _roc_up_to(
     tilt: float,
     limit: float,
 ) -> FloatArray:
-    """Follow the ROC polyline until fpr + tilt x tpr = limit: the area below it, and its width."""
-    out, start = np.empty((2, len(ends))), np.uint32(0)
+    """Follow the ROC polyline until fpr + tilt x tpr = limit: its area, width and height."""
+    out, start = np.empty((3, len(ends))), np.uint32(0)
     for s in range(len(ends)):
         tp, fp = before[0, s], before[1, s]
         positives, negatives = totals[0, s], totals[1, s]
-        area = width = 0.0
+        area = width = height = 0.0
         for i in range(start, ends[s]):
             x, y = fp / negatives, tp / positives
             if not x + tilt * y < limit:
@@ -143,11 +175,31 @@ def _roc_up_to(
             dx, dy = neg[i] / negatives, pos[i] / positives
             share = min((limit - x - tilt * y) / (dx + tilt * dy), 1.0)
             area += share * dx * (y + 0.5 * share * dy)
-            width += share * dx
+            width, height = width + share * dx, height + share * dy
             tp, fp = tp + pos[i], fp + neg[i]
         out[0, s], out[1, s] = (area, width) if min(positives, negatives) else (np.nan, np.nan)
-        start = ends[s]
+        out[2, s], start = height, ends[s]
     return out
+
+
+def _partial_placements(
+    limit: float, area: FloatArray, height: FloatArray, table: Table
+) -> tuple[FloatArray, FloatArray]:
+    """A positive adds the strip to its right, and a negative takes away the one above it."""
+    (_, _, pos, neg), c = table.steps, table.confusion
+    (positives, negatives), (area, height) = (
+        map(table.spread, table.totals),
+        by_step(table, area, height),
+    )
+    dx, dy = neg / negatives, pos / positives
+    right, above = limit - (c.fp - neg) / negatives, height - (c.tp - pos) / positives
+    inside, share = right > 0, np.fmin(right / dx, 1)
+    own = share * (1 - share / 2)  # the part of its own step that does not count
+    slope = 0.5 / (limit * (1 - limit / 2))
+    return (
+        (np.where(inside, right - own * dx, 0) - area) * (slope / positives),
+        (limit * height - area - np.where(inside, above - own * dy, 0)) * (slope / negatives),
+    )
 
 
 @register("ranking")
@@ -160,10 +212,24 @@ def partial_auc(fpr: float) -> Recipe:
         height, chance = divide(columns[0], columns[1]), fpr / 2
         return 0.5 * (1 + (height - chance) / (1 - chance))
 
-    return Recipe(Fold(_walk, (_roc_up_to, 0.0, float(fpr))), finish)
+    def influence(columns: Columns, _: Ranking) -> Influence:
+        return partial(_partial_placements, fpr, columns[0], columns[2])
+
+    return Recipe(Fold(_walk, (_roc_up_to, 0.0, float(fpr))), finish, influence)
 
 
 @register("ranking", higher_is_better=False)
 def equal_error_rate() -> Recipe:
     """The false positive rate where the ROC curve meets fpr = fnr."""
-    return Recipe(Fold(_walk, (_roc_up_to, 1.0, 1.0)), lambda found, _: np.minimum(found[1], 1))
+
+    def finish(columns: Columns, _: Ranking) -> FloatArray:
+        return np.minimum(columns[1], 1)
+
+    def influence(columns: Columns, ranking: Ranking) -> Influence:
+        rate, (pos, neg) = finish(columns, ranking), ranking.totals
+        at = Confusion(pos * (1 - rate), neg * rate, pos * rate, neg * (1 - rate))
+        return slopes.pro_rata(
+            confusion.fpr, lambda c: confusion.fpr(c) - confusion.fnr(c), at, ranking
+        )
+
+    return Recipe(Fold(_walk, (_roc_up_to, 1.0, 1.0)), finish, influence)

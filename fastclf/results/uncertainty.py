@@ -1,13 +1,14 @@
 """`intervals` and `compare` for a whole evaluation: what can be asked, and of which models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 
 from fastclf.backends.abilities import Ability
-from fastclf.engine.types import Array
+from fastclf.engine.ranking import Ranking
 from fastclf.errors import InputError, check_choice, unknown
+from fastclf.inference.settings import Settings
 from fastclf.measures import Measure
 from fastclf.measures.lines import Lines
 from fastclf.results import frames
@@ -15,7 +16,7 @@ from fastclf.results.frames import Section, nullable
 from fastclf.results.state import State
 
 if TYPE_CHECKING:
-    from fastclf.inference.study import Options
+    from fastclf.inference.study import Study
 
 
 class Ask(NamedTuple):
@@ -30,8 +31,8 @@ class Ask(NamedTuple):
 def why_no_intervals(state: State, measure: Measure, resampled: bool = False) -> str | None:
     if state.findings.fractional:
         return (
-            "Intervals need to know how many observations there are, and some counts are "
-            "fractional. Evaluate the rows themselves, with weight=."
+            "Intervals need to know how many observations there are, and these counts are "
+            "fractional or weighted. Evaluate the rows themselves, with weight=."
         )
     if resampled or not measure.recipe.influence:
         return state.abilities.why_not(Ability.RESAMPLE, f"the bootstrap for {measure.name!r}")
@@ -48,43 +49,41 @@ def why_no_pairing(state: State) -> str | None:
         )
     if len(state.models) == 1:
         return "Pairing needs two or more models on the same rows. Pass several score columns."
-    return state.abilities.why_not(Ability.PAIR, "pairing models")
+    return None
 
 
-def _prepare(state: State, ask: Ask) -> tuple["Options", Array | None]:
-    from fastclf.inference.study import Options
+def studies(state: State, ask: Ask) -> Callable[[Sequence[Ranking]], "Study"]:
+    """Check the request and read its clusters, once for all the models and levels studied."""
+    from fastclf.inference.study import Study
 
-    options = Options(ask.level, ask.method, ask.resamples, ask.seed, ask.cluster is not None)
+    settings = Settings(ask.level, ask.method, ask.resamples, ask.seed)
     for measure in ask.measures:
-        if reason := why_no_intervals(state, measure, options.method_for(measure) == "bootstrap"):
+        if reason := why_no_intervals(state, measure, settings.method_for(measure) == "bootstrap"):
             raise InputError(reason)
-    return options, state.joins.clusters(
-        ask.cluster
-    ) if state.joins.clusters and options.clustered else None
+    clustering = None if ask.cluster is None else state.joins.clustered(ask.cluster)
+    return lambda models: Study(ask.measures, models, settings, state.joins, clustering)
 
 
 def intervals(state: State, ask: Ask) -> pl.DataFrame:
-    from fastclf.inference import results, study
+    from fastclf.inference import results
 
-    prepared = _prepare(state, ask)
-    return frames.each(
-        state, lambda r: results.intervals(study.Study(ask.measures, [r], *prepared))
-    )
+    study = studies(state, ask)
+    return frames.each(state, lambda ranking: results.intervals(study([ranking])))
 
 
 def compare(state: State, ask: Ask, baseline: str, adjust: str = "holm") -> pl.DataFrame:
-    from fastclf.inference import bounds, results, study
+    from fastclf.inference import bounds, results
 
     check_choice("adjust", adjust, ["holm", "bh"])
     if reason := why_no_pairing(state):
         raise InputError(reason)
     if baseline not in state.models:
         raise unknown("baseline", baseline, state.models)
-    prepared, first = _prepare(state, ask), state.models.index(baseline)
+    study, first = studies(state, ask), state.models.index(baseline)
     others = [model for model in range(len(state.models)) if model != first]
     sections = []
     for level, (_, models) in enumerate(state.shown_levels):
-        paired = study.Study(ask.measures, [models[i] for i in (first, *others)], *prepared)
+        paired = study([models[i] for i in (first, *others)])
         for model, found in zip(others, results.comparisons(paired), strict=True):
             sections += [
                 Section(level, model, Lines({"baseline": baseline, **f.columns})) for f in found

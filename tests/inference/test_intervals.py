@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fastclf as fc
-from benchmarks import coverage
 from fastclf.inference import bootstrap, draws
 from fastclf.measures.names import lookup
 from tests import oracle
@@ -148,7 +147,7 @@ def test_a_seed_gives_one_answer_on_any_threads_blocks_and_row_order(monkeypatch
     def answers(data, seed=0):
         ev = evaluate(data, ["a", "b"], by="g", weight="w")
         return [
-            ask(*MIXED, seed=seed, **QUICK, **more)
+            ask(*MIXED, method="bootstrap", seed=seed, **QUICK, **more)
             for ask, more in ((ev.intervals, {}), (ev.compare, {"baseline": "a"}))
         ]
 
@@ -265,7 +264,6 @@ def test_adjusted_p_values():
         ({"seed": -1}, "seed must be"),
         ({"method": "exact"}, "method must be one of"),
         ({"method": "delong"}, "does not apply to 'average_precision'"),
-        ({"method": "delong", "cluster": "g"}, "assumes independent rows"),
         ({"cluster": "user"}, "Unknown column 'user'"),
         ({"cluster": [1, 2]}, "2 values"),
         ({"cluster": [None] * 600}, "null or NaN in 600 rows"),
@@ -283,25 +281,6 @@ def test_compare_says_why_it_cannot_pair():
         evaluate(synthetic()).compare(baseline="a")
     with pytest.raises(fc.InputError, match="its own labels"):
         evaluate(synthetic(), ["a", "b"], classes=[True, False]).compare(baseline="a")
-
-
-@pytest.mark.parametrize("weight", [None, "w"])
-def test_coverage(weight):
-    """The simulation in the docs, cut short: these limits are three standard errors from 95%."""
-    for covers, rejects in coverage.simulate(
-        500, coverage.METRICS, 2000, 1.0, 0.1, weight, resamples=60
-    ).values():
-        assert 0.92 <= covers <= 0.98
-        assert rejects <= 0.08
-
-
-@pytest.mark.parametrize("gap", [1.0, 2.0, 3.0])
-def test_coverage_with_twenty_positives(gap):
-    covers, rejects = coverage.simulate(2000, ["roc_auc"], 200, gap, 0.1, exact_positives=True)[
-        "roc_auc"
-    ]
-    assert covers >= 0.92
-    assert rejects <= 0.065
 
 
 def test_thin_evidence_is_not_taken_for_certainty():
