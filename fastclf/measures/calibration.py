@@ -75,7 +75,7 @@ def tests(ranking: Ranking, count: int, whole: bool) -> Lines:
         z = excess / weight / np.sqrt(variance / weight * (tilted_squares / tilted))
         z[variance == 0] = np.nan
         statistic, freedom = _hosmer_lemeshow(bins)
-    slope, intercept = calibration_line(ranking)
+    slope, intercept = calibration_line(ranking, bins)
     mean_score = np.minimum(predicted / weight, 1)
     columns = {
         "n": as_counts(weight, whole),

@@ -9,25 +9,27 @@ from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Fold
 from fastclf.engine.table import Table, lengths
 from fastclf.engine.types import Array, BoolArray, FloatArray
+from fastclf.measures.bins import Bins
 from fastclf.measures.probability import logit
 
 MAX_PASSES = 100
-SETTLED = 1e-11  # a fall in the loss, relatively, after which the next would be only rounding
+SETTLED = 1e-10  # a fall in the loss, relatively, after which the next would be only rounding
 _NOISE = 1e-9  # a rise in the loss, relatively, that may be only rounding
 
 
-def calibration_line(ranking: Ranking) -> tuple[FloatArray, FloatArray]:
+def calibration_line(ranking: Ranking, bins: Bins) -> tuple[FloatArray, FloatArray]:
     """The slope and the intercept. They are NaN where the classes do not overlap, as none is best.
 
     Each pass over the rows takes one of Newton's steps in all segments that have yet to settle,
     or halves a step that made the loss rise. A line is its height at `centre`, and its slope.
+    `bins`, whose first extra is the expected positives, only say where to start.
     """
     centre = _overlap(ranking)
     active, weight = ~np.isnan(centre), np.add(*ranking.totals)
-    line, fitted = np.array([centre, np.ones_like(centre)]), np.full((2, len(centre)), np.nan)
-    # A model that does worse than a coin starts again from the coin's line.
-    last_line, last_loss, retreat = np.zeros_like(line), np.full(len(centre), math.log(2)), 0.0
-    for _ in range(MAX_PASSES):
+    line, fitted = _first_guess(bins, centre), np.full((2, len(centre)), np.nan)
+    # A guess that does worse than a coin starts again from the coin's line.
+    last_line, last_loss = np.zeros_like(line), np.full(len(centre), math.log(2))
+    for number in range(MAX_PASSES):
         if not active.any():
             break
         sums = ranking.reduce(Fold(_derivatives, (active, centre, line)))
@@ -40,12 +42,27 @@ def calibration_line(ranking: Ranking) -> tuple[FloatArray, FloatArray]:
                 np.where(better, line, last_line),
                 np.where(better, loss, last_loss),
             )
-            line = np.where(better, line + step, last_line + retreat * (line - last_line))
+            line = np.where(better, line + step, (last_line + line) / 2 if number else last_line)
         settled = better & (fall <= SETTLED * loss)
         fitted[:, settled] = line[:, settled]
-        active, retreat = active & ~settled, 0.5
+        active = active & ~settled
     height, slope = fitted
     return slope, height - slope * centre
+
+
+def _first_guess(bins: Bins, centre: FloatArray) -> FloatArray:
+    """Least squares through the bins' logits (Berkson), or else the line of a calibrated model."""
+    with np.errstate(all="ignore"):
+        weight = bins.pos + bins.neg
+        x, y = logit(bins.extras[0] / weight) - centre[:, np.newaxis], logit(bins.pos / weight)
+        used, precision = np.isfinite(x + y), bins.pos / weight * bins.neg
+        total, sum_x, sum_y, sum_xx, sum_xy = (
+            (precision * term).sum(axis=1, where=used) for term in (1, x, y, x * x, x * y)
+        )
+        mean_x, mean_y = sum_x / total, sum_y / total
+        slope = (sum_xy - mean_x * sum_y) / (sum_xx - mean_x * sum_x)
+        guess = np.array([mean_y - slope * mean_x, slope])
+    return np.where(used.sum(axis=1) > 1, guess, [centre, np.ones_like(centre)])
 
 
 def _logits(table: Table) -> FloatArray:

@@ -61,7 +61,7 @@ def calibration(
         filled = np.nonzero(weights)
         with np.errstate(invalid="ignore"):
             rates = found.pos / weights
-        lower, upper = bounds._wilson(
+        lower, upper = bounds.wilson(
             rates[filled], z_squared / effective_rows(found, rates)[filled]
         )
         columns = {

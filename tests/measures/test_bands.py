@@ -137,7 +137,7 @@ def test_rows_dropped_for_a_missing_label_are_no_drift():
         ({"edges": 2}, "a list of scores"),
         ({"edges": []}, "one or more distinct"),
         ({"edges": [2, 2]}, "one or more distinct"),
-        ({"edges": [math.nan]}, "cannot be a threshold"),
+        ({"edges": [math.nan]}, "nan"),
         ({"edges": [300]}, "above any value"),
         ({"over": "mnth", "reference": 1}, "Did you mean 'month'"),
         ({"over": "month", "reference": [1, 3]}, "reference=3 is not a value"),

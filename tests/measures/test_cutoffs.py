@@ -128,7 +128,7 @@ def test_thresholds_that_were_saved_as_text_still_match():
         ({"threshold": [0.5, 0.6]}, "several thresholds for one segment"),
         ({"model": ["old"], "threshold": [0.5]}, "No row of at matches model 'a'"),
         ({"g": [9], "threshold": [0.5]}, "No row of at matches"),
-        ({"threshold": ["high"]}, "cannot be a threshold"),
+        ({"threshold": ["high"]}, "'high'"),
     ],
 )
 def test_bad_frames_of_thresholds(at, message):
