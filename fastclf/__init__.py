@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from fastclf.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from fastclf.api import check, evaluate, evaluate_arrays, evaluate_counts
+    from fastclf.accumulator import Accumulator
+    from fastclf.api import check, evaluate, evaluate_arrays, evaluate_counts, weak_slices
     from fastclf.engine.table import Confusion
     from fastclf.engine.threads import get_threads, set_threads
     from fastclf.errors import InputError
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from fastclf.measures.registry import confusion_metric
 
 __all__ = [
+    "Accumulator",
     "Confusion",
     "Evaluation",
     "InputError",
@@ -28,10 +30,12 @@ __all__ = [
     "expr",
     "get_threads",
     "set_threads",
+    "weak_slices",
 ]
 
 # Loaded on first use, so that `fastclf --help` needs no Numba and `fastclf.metrics` no Polars.
 _HOMES = {
+    "Accumulator": "accumulator",
     "Confusion": "engine.table",
     "Evaluation": "evaluation",
     "InputError": "errors",
@@ -44,6 +48,7 @@ _HOMES = {
     "expr": "expression",
     "get_threads": "engine.threads",
     "set_threads": "engine.threads",
+    "weak_slices": "api",
 }
 
 

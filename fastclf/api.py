@@ -1,26 +1,28 @@
 """The functions that users call."""
 
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from fastclf.backends.abilities import Needs
+from fastclf.backends.abilities import Ability, Needs
 from fastclf.backends.driver import Placement
 from fastclf.engine.memory import parse_size
 from fastclf.errors import InputError
 from fastclf.evaluation import Evaluation
 from fastclf.inputs import arrays
+from fastclf.inputs.forked import check_polars_runs
 from fastclf.inputs.opening import open_source
-from fastclf.inputs.request import Request, names
-from fastclf.inputs.slicing import parse_keys, parse_slices
+from fastclf.inputs.request import Names, Request, names
+from fastclf.inputs.slicing import all_crosses, parse_keys, parse_slices
 from fastclf.inputs.sources import Source
+from fastclf.measures import resolve
 from fastclf.results.state import State
 
 if TYPE_CHECKING:
     from fastclf.gate import Verdict
 
-Names = str | Iterable[str]
 Keys = str | pl.Expr | Iterable[Any] | None
 
 
@@ -80,6 +82,7 @@ def evaluate(
     >>> fc.evaluate(df, label="y", score="p", by="shop").metrics("roc_auc").rows()
     [('a', 'p', 2, 1, 1.0), ('b', 'p', 2, 1, 0.0)]
     """
+    check_polars_runs()
     request = Request(
         names(score, "score"),
         label,
@@ -123,6 +126,7 @@ def evaluate_arrays(
     >>> fc.evaluate_arrays([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8]).metrics()["roc_auc"].item()
     0.75
     """
+    check_polars_runs()
     columns, roles = arrays.as_columns(y_true, y_score, sample_weight, by, group, amount)
     request = Request(
         **roles,
@@ -165,6 +169,7 @@ def evaluate_counts(
     >>> ev.metrics("recall@0.5").row(0)
     ('s', 100, 40, 0.75)
     """
+    check_polars_runs()
     request = Request(
         names(score, "score"),
         by_keys=parse_keys(by, "by"),
@@ -177,6 +182,55 @@ def evaluate_counts(
         overall=overall,
     )
     return _evaluate(open_source(data, encoding, sheet), request, memory_limit, scheduler)
+
+
+def weak_slices(
+    data: Any,
+    *,
+    label: str,
+    score: Names,
+    features: Keys,
+    metric: str = "roc_auc",
+    baseline: str | None = None,
+    depth: int = 2,
+    min_rows: int = 100,
+    top: int = 10,
+    **options: Any,
+) -> pl.DataFrame:
+    """Where a model is worse than in all rows, or than `baseline`, beyond what chance explains.
+
+    Every value of each feature is tried and, at depth 2, of each pair. Findings are corrected for
+    the whole search, and each weakness is listed once, strongest evidence first. `options` are
+    those of `evaluate`, such as `weight` and `slice_bins`.
+
+    >>> import fastclf as fc, numpy as np, polars as pl
+    >>> y, shop = np.arange(900) % 2, np.repeat(["a", "b", "c"], 300)
+    >>> p = np.random.default_rng(0).normal(2 * y * (shop != "b"))
+    >>> df = pl.DataFrame({"y": y, "p": p, "shop": shop})
+    >>> fc.weak_slices(df, label="y", score="p", features=["shop"]).select("slice", "value").rows()
+    [('shop', 'b')]
+    """
+    from fastclf.results import weak
+
+    for name, number in (("min_rows", min_rows), ("top", top)):
+        if not isinstance(number, Integral) or number < 1:
+            raise InputError(f"{name} must be a whole number of 1 or more, not {number!r}.")
+    if taken := {"slices", "overall", "needs"} & {*options}:
+        raise InputError(f"weak_slices takes no {min(taken)}. Name the columns in features.")
+    weak.check_searchable(resolve(metric))
+    scores = names(score, "score")
+    if baseline is not None and not (scores := tuple(s for s in scores if s != baseline)):
+        raise InputError(f"{baseline!r} is its own baseline. Name another model in score.")
+    state = evaluate(
+        data,
+        label=label,
+        score=(*names(baseline, "baseline"), *scores),
+        slices=all_crosses(features, depth),
+        overall=True,
+        needs={Ability.SEARCH: "a search for weak slices"},
+        **options,
+    ).state
+    return weak.weak_segments(state, state.measures([metric])[0], baseline, min_rows, top)
 
 
 def check(evaluation: Evaluation, rules: Any) -> "Verdict":

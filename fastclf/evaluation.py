@@ -8,9 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from fastclf.inputs.forked import check_polars_runs
+from fastclf.inputs.request import Names
 from fastclf.inputs.request import names as column_names
 from fastclf.measures.best import Payoff
-from fastclf.results import averages, classes, curves, stability, thresholds, uncertainty
+from fastclf.results import (
+    averages,
+    calibration,
+    classes,
+    curves,
+    stability,
+    thresholds,
+    uncertainty,
+)
 from fastclf.results import bins as binned
 from fastclf.results.metrics import metrics as metric_table
 from fastclf.results.metrics import scalars
@@ -28,7 +38,13 @@ class Evaluation:
     """
 
     def __init__(self, state: State) -> None:
-        self.state = state
+        self._state = state
+
+    @property
+    def state(self) -> State:
+        """The sorted rows, which every question starts from. It is no stable interface."""
+        check_polars_runs()
+        return self._state
 
     def metrics(self, *names: str) -> pl.DataFrame:
         """`n`, `positives` and one column for each metric named.
@@ -40,11 +56,11 @@ class Evaluation:
         """
         return metric_table(self.state, names)
 
-    def confusion(self, at: Any = None, metrics: str | Iterable[str] = ()) -> pl.DataFrame:
+    def confusion(self, at: Any = None, metrics: Names = ()) -> pl.DataFrame:
         """`threshold`, `tp`, `fp`, `fn`, `tn` and the confusion `metrics`, at one point or at all.
 
         `threshold` is the last score selected. With a list of points, a final column `at` repeats
-        each as it was given.
+        each as it was given. `at` may also be a frame of keys and their `threshold`.
         """
         return thresholds.confusion(self.state, at, column_names(metrics, "metrics"))
 
@@ -83,16 +99,38 @@ class Evaluation:
         """
         return averages.average(self.state, self.state.measures(names), weighted_by)
 
-    def calibration(self, bins: int = 10, strategy: str = "equal_weight") -> pl.DataFrame:
-        """`bin` (1 is the top), `n`, `mean_score` and `response_rate`.
+    def calibration(self, bins: int | None = None, strategy: str = "equal_weight") -> pl.DataFrame:
+        """`bin` (1 is the top), `n`, `mean_score`, and `response_rate` with a 95% interval.
 
-        With `strategy="equal_width"` the bins divide [0, 1] evenly, and empty ones are left out.
+        By default there are 10 bins, or one for each of up to 20 distinct scores. With
+        `strategy="equal_width"` the bins divide [0, 1] evenly, and empty ones are left out.
         """
         return binned.calibration(self.state, bins, strategy)
 
-    def stability(self, over: str, reference: Any, bins: int = 10) -> pl.DataFrame:
-        """`psi` of each value of the key `over` against `reference`, within the other keys."""
-        return stability.stability(self.state, over, reference, bins)
+    def calibration_test(self, bins: int = 10) -> pl.DataFrame:
+        """Jeffreys', Spiegelhalter's and Hosmer and Lemeshow's tests, with slope and intercept."""
+        return calibration.calibration_test(self.state, bins)
+
+    def stability(
+        self, over: str, reference: Any, bins: int | None = None, within: Names | None = None
+    ) -> pl.DataFrame:
+        """`psi` of each value of the key `over` against `reference`.
+
+        `reference` may list several values, which are pooled. `within` lists the other keys that
+        must match: by default all, and `[]` for none.
+        """
+        return stability.stability(self.state, over, reference, bins, within)
+
+    def bands(
+        self,
+        edges: Iterable[Any] | None = None,
+        over: str | None = None,
+        reference: Any = None,
+        bins: int | None = None,
+        within: Names | None = None,
+    ) -> pl.DataFrame:
+        """The same score bands in every segment: at `edges`, or at a reference's quantiles."""
+        return stability.bands(self.state, edges, over, reference, bins, within)
 
     def intervals(
         self,

@@ -1,6 +1,7 @@
 """Sort one batch in this process. The other back ends do this to each of their batches."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,10 +9,11 @@ import polars as pl
 
 from fastclf.backends.abilities import Abilities, Ability
 from fastclf.backends.levels import Level, parents
-from fastclf.engine import threads
+from fastclf.engine import memory, threads
 from fastclf.engine.groups import UnmergedRanking
 from fastclf.engine.ranking import MemoryRanking, rank
 from fastclf.engine.regroup import MAX_CODES, NarrowCodes, SortedCodes, SplitRanking, can_split
+from fastclf.errors import InputError
 from fastclf.inputs import key_values, segments
 from fastclf.inputs.intake import Batch
 from fastclf.inputs.request import GROUP, Grouping, Request
@@ -25,6 +27,7 @@ Stored = tuple[pl.DataFrame, list[MemoryRanking]]
 def sort_batch(batch: Batch, request: Request, ordered: bool = True) -> list[Level]:
     """A level for each of the request's groupings. Unless `ordered`, groups come in any order."""
     sorter = _Sorter(batch, request, ordered)
+    sorter.check_fits()
     return [sorter.level(grouping) for grouping in request.groupings]
 
 
@@ -36,13 +39,30 @@ class _Sorter:
         self._stems: dict[Grouping, Stored] = {}
         self._columns: dict[tuple[Grouping, str], tuple[pl.Series, list[SortedCodes]] | None] = {}
 
+    def check_fits(self) -> None:
+        """A slicing of very many values takes a sort of its own, and keys for nearly every row."""
+        request, rows = self.request, self.batch.findings.used
+        slicings = [self._parts(grouping) for grouping in request.groupings]
+        large = [names for stem, names in slicings if names and not self._can_split(stem, names)]
+        if large and not memory.fits(rows * len(large), 2 + len(self.batch.samples), None):
+            culprit = Counter(name for names in large for name in names).most_common(1)[0][0]
+            raise InputError(
+                f"{len(large):,} slicings have so many values that they would not fit in memory. "
+                f"Leave out {request.slice_keys[culprit].name!r}, or make its values fewer."
+            )
+
     def level(self, grouping: Grouping) -> Level:
-        stem = tuple(name for name in grouping if name not in self.request.slice_keys)
-        if stem != grouping:
-            return Level(*(self._split(stem, grouping[len(stem) :]) or self._sort(grouping)))
+        stem, names = self._parts(grouping)
+        if names:
+            return Level(*(self._split(stem, names) or self._sort(grouping)))
         if self.request.group and GROUP not in stem and not (self.ordered or self.request.slices):
             return self._from_groups(stem)
         return Level(*self._stem(stem))
+
+    def _parts(self, grouping: Grouping) -> tuple[Grouping, Grouping]:
+        """The keys that the rows are sorted by, and the slice columns that follow them."""
+        stem = tuple(name for name in grouping if name not in self.request.slice_keys)
+        return stem, grouping[len(stem) :]
 
     def _from_groups(self, names: Grouping) -> Level:
         """The segments' own sort waits until it is needed, as for `gauc` it never is."""
@@ -76,11 +96,11 @@ class _Sorter:
         self, stem: Grouping, names: Sequence[str]
     ) -> tuple[pl.DataFrame, list[SplitRanking]] | None:
         """None if the columns have so many values that sorting by them is the quicker way."""
+        if not self._can_split(stem, names):
+            return None
         keys, wholes = self._stem(stem)
         columns = [found for name in names if (found := self._column(stem, name))]
         counts = [len(values) for values, _ in columns]
-        if len(columns) < len(names) or not can_split(wholes[0], math.prod(counts)):
-            return None
         rankings: list[SplitRanking] = []
         for model, whole in enumerate(wholes):
             cells = rankings[0].cells if rankings else None
@@ -88,6 +108,10 @@ class _Sorter:
         old, *picks = np.unravel_index(rankings[0].cells, (wholes[0].segments, *counts))
         added = [values.gather(pick) for (values, _), pick in zip(columns, picks, strict=True)]
         return pl.DataFrame([*(column.gather(old) for column in keys), *added]), rankings
+
+    def _can_split(self, stem: Grouping, names: Sequence[str]) -> bool:
+        counts = [len(found[0]) for name in names if (found := self._column(stem, name))]
+        return len(counts) == len(names) and can_split(self._stem(stem)[1][0], math.prod(counts))
 
     def _column(self, stem: Grouping, name: str) -> tuple[pl.Series, list[SortedCodes]] | None:
         """A column's distinct values in order, and its codes in each model's order."""

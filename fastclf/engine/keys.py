@@ -92,7 +92,10 @@ class Scale:
             number = Decimal(int(threshold) if isinstance(threshold, bool) else str(threshold))
             if not number.is_nan():
                 return number
-        raise InputError(f"The scores are numbers, so {threshold!r} cannot be a threshold.")
+        raise InputError(
+            f"The threshold {threshold!r} is not a number, as the scores are. "
+            "Write a point as in 0.5 or top=0.1."
+        )
 
     def last_key(self, threshold: Any) -> int | None:
         """The worst key that passes `threshold`, or None if no score of this dtype can."""

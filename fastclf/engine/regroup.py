@@ -15,10 +15,10 @@ from fastclf.engine import partition, threads
 from fastclf.engine.block import Block, Ledger, count_steps
 from fastclf.engine.jit import kernel
 from fastclf.engine.ranking import MemoryRanking, Ranking
-from fastclf.engine.reduction import Columns, Partial, Reduction, merge_each
+from fastclf.engine.reduction import Collect, Columns, Fold, Partial, Reduction, merge_each
 from fastclf.engine.rows import Codes, label_of, row_of
 from fastclf.engine.table import Table
-from fastclf.engine.types import Array, FloatArray, IntArray
+from fastclf.engine.types import Array, BoolArray, FloatArray, IntArray
 
 MAX_CODES = 1 << 16
 
@@ -158,7 +158,7 @@ class SplitRanking(Ranking):
             _cross(codes, column.blocks[index], column.radix)
         return codes
 
-    def _tally(self, index: int) -> tuple[Array, FloatArray]:
+    def _tally(self, index: int) -> tuple[Array, BoolArray, FloatArray]:
         block = self._whole.blocks[index]
         return _count(block.ends, block.tags, block.weights, self._codes(index), self._count)
 
@@ -197,6 +197,37 @@ class SplitRanking(Ranking):
         places = _move(*source, self._count, cursors, out.keys, out.tags, out.weights)
         for name, column in block.payloads.items():
             out.payloads[name][places] = column
+
+
+def segment_of_each_row(ranking: Ranking) -> Array:
+    """By input row, for a ranking that has all of them in this process."""
+    numbers = np.empty(ranking.input_rows, np.min_scalar_type(ranking.segments))
+
+    def write(table: Table) -> Columns:
+        block = table.block
+        numbers[block.input_rows] = table.segment_numbers(block.ends)
+        return [block.ends]  # a fold must give something
+
+    ranking.reduce(Fold(write))
+    return numbers
+
+
+def subset(ranking: Ranking, keep: BoolArray) -> MemoryRanking:
+    """Of a ranking of one segment in this process: the rows whose input row is marked, if any."""
+
+    def kept(table: Table) -> Columns:
+        block = table.block
+        rows = np.flatnonzero(keep.take(block.input_rows))
+        return block.keys[rows], block.tags[rows], block.weights[rows[: len(block.weights)]]
+
+    keys, tags, weights = ranking.reduce(Collect(kept))
+    ends = np.array([len(keys)], np.uint32)
+    rows = Block.of(
+        keys, tags, weights, ends, codes=ends, frequencies=ranking.counted and len(weights) > 0
+    )
+    return MemoryRanking(
+        _as_blocks(rows, ends.astype(np.int64)), ranking.scale, input_rows=ranking.input_rows
+    )
 
 
 def _running(shares: Sequence[_Share], segments: int) -> tuple[list[FloatArray], Columns]:
@@ -264,7 +295,7 @@ def _cross(codes: Array, minor: Array, radix: int) -> None:
 @kernel
 def _count(
     ends: Array, tags: Array, weights: FloatArray, codes: Array, count: int
-) -> tuple[IntArray, FloatArray]:
+) -> tuple[IntArray, BoolArray, FloatArray]:
     """The rows, and the positive and negative weight, of each code in each piece."""
     cells = len(ends) * count
     tally, weight = np.zeros(2 * cells, np.uint32), np.zeros(2 * cells if len(weights) else 0)

@@ -73,7 +73,7 @@ class Table:
         """The matrix that each step's score gives as a threshold."""
         if self._confusion is None:
             ends, _, pos, neg = self.steps
-            self._confusion = Confusion(*_cumulate(ends, pos, neg, self.before, self.after))
+            self._confusion = Confusion(*cumulate(ends, pos, neg, self.before, self.after))
         return self._confusion
 
     @property
@@ -146,7 +146,7 @@ def tally(
 
 
 @kernel
-def _cumulate(
+def cumulate(
     ends: Array, pos: FloatArray, neg: FloatArray, before: FloatArray, after: FloatArray
 ) -> FloatArray:
     counts = np.empty((4, len(pos)))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from fastclf.errors import InputError, InputTypeError, check_choice, unknown
 
+Names = str | Iterable[str]
 Grouping = tuple[str, ...]
 """The key columns of one way to split the rows."""
 
@@ -22,7 +23,7 @@ MARKERS = ("model", "class", "overall")
 """The columns by which `counts()` tells apart rows that must never be added together."""
 
 
-def names(value: str | Iterable[str] | None, option: str) -> tuple[str, ...]:
+def names(value: Names | None, option: str) -> tuple[str, ...]:
     """One column name or several, as a tuple."""
     if value is None:
         return ()
@@ -77,7 +78,6 @@ class Request:
     from_logits: bool = False
     amount: str | None = None
     group: str | None = None
-    further: tuple[str, ...] = ()  # columns that are read with the rows, but not evaluated
     slices: tuple[tuple[Key, ...], ...] = ()
     slice_bins: int = 5
     cuts: Mapping[str, Cut] | None = None  # by slice column, once they are settled for all batches
@@ -185,7 +185,7 @@ class Request:
     @staticmethod
     def slice_column(key: Key) -> str:
         """A name that no input column has, since a slice's values may be ranges of that column."""
-        return f"\0{key.name}"
+        return f"\2{key.name}"
 
     @cached_property
     def slice_keys(self) -> dict[str, Key]:
@@ -226,7 +226,7 @@ class Request:
     @property
     def columns(self) -> list[str]:
         label = names(self.label, "label")
-        return list(dict.fromkeys((*label, *self.numbers, *self.key_inputs, *self.further)))
+        return list(dict.fromkeys((*label, *self.numbers, *self.key_inputs)))
 
 
 def _classes_named(scores: Sequence[str], classes: Sequence[Any]) -> list[Any]:

@@ -1,19 +1,21 @@
 """Key columns: those of `by` and of `slices`, named or given as Polars expressions."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
-from fastclf.errors import InputError, InputTypeError
+from fastclf.errors import InputError, InputTypeError, check_choice
 from fastclf.inputs import key_values
 from fastclf.inputs.columns import as_series
 from fastclf.inputs.ranges import as_text, find_ranges
 from fastclf.inputs.request import GROUP, Cut, Key, Request
 
 MISSING = "(missing)"
-MAX_SLICINGS = 100_000
+MAX_SLICINGS = 20_100
+MAX_CROSSED = 200  # features, which make that many slicings
 
 
 def parse_keys(value: Any, option: str) -> tuple[Key, ...]:
@@ -50,6 +52,23 @@ def parse_slices(value: Any) -> tuple[tuple[Key, ...], ...]:
             raise InputError(f"slices lists {' & '.join(sorted(names))!r} twice. List each once.")
         seen.add(names)
     return slicings
+
+
+def all_crosses(features: Any, depth: int) -> list[tuple[Any, ...]]:
+    """Each feature alone and, at depth 2, each pair."""
+    check_choice("depth", depth, [1, 2])
+    keys = [
+        key.name if key.expression is None else key.expression
+        for key in parse_keys(features, "features")
+    ]
+    if not keys:
+        raise InputError("features must name at least one column.")
+    if depth == 2 and len(keys) > MAX_CROSSED:
+        raise InputError(
+            f"A search at depth 2 takes at most {MAX_CROSSED} features, not {len(keys):,}. "
+            "Search at depth 1 first, and cross those that matter."
+        )
+    return [cross for size in range(depth) for cross in itertools.combinations(keys, size + 1)]
 
 
 def _key(item: Any, option: str) -> Key:

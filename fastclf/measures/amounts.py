@@ -7,7 +7,7 @@ import numpy as np
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns
 from fastclf.engine.rows import AMOUNTS
-from fastclf.engine.table import Confusion, Table, _cumulate
+from fastclf.engine.table import Confusion, Table, cumulate
 from fastclf.engine.types import Array, FloatArray
 from fastclf.measures import confusion
 from fastclf.measures.best import Formula, apply
@@ -45,7 +45,7 @@ def at_every_threshold(ranking: Ranking) -> tuple[Array, Confusion]:
     """The segment of each distinct score, and the amounts in the cells with it as threshold."""
     segments, pos, neg = ranking.tabulate(_of_steps)
     ends, outside = ranking.steps.cumsum().astype(np.uint32), np.zeros((2, ranking.segments))
-    return segments, Confusion(*_cumulate(ends, pos, neg, outside, outside))
+    return segments, Confusion(*cumulate(ends, pos, neg, outside, outside))
 
 
 def _of_steps(table: Table) -> Columns:

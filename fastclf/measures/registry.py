@@ -5,11 +5,12 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import accumulate, compress
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from fastclf.engine import threads
 from fastclf.engine.jit import kernel
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns, Reduction
@@ -29,12 +30,14 @@ class Recipe(NamedTuple):
     """How to compute a metric: reduce the blocks, then finish to one value a segment.
 
     `influence`, given the same two arguments as `finish`, makes a closed-form variance possible.
+    `bias` is how far noise lifts the value, on average, where that is known.
     With `group_weights`, the recipe is for one group, and a segment takes the weighted mean.
     """
 
     reduction: Reduction
     finish: Callable[[Columns, Ranking], FloatArray]
     influence: Callable[[Columns, Ranking], Influence] | None = None
+    bias: Callable[[Columns, Ranking], FloatArray] | None = None
     group_weights: Callable[[Ranking], FloatArray] | None = None
 
 
@@ -177,13 +180,19 @@ def group_means(recipes: Sequence[Recipe], ranking: Ranking) -> list[Mean]:
 
 
 def _by_segment(recipes: Sequence[Recipe], ranking: Ranking) -> FloatArray:
-    values = np.empty((len(recipes), ranking.segments))
-    reductions, start = [recipe.reduction.bound_to(ranking) for recipe in recipes], 0
-    for batch in ranking.batches():
-        found = reduce_each(reductions, batch)
+    bound = {r: r.bound_to(ranking) for r in dict.fromkeys(recipe.reduction for recipe in recipes)}
+    reductions = [bound[recipe.reduction] for recipe in recipes]
+    values, batches = np.empty((len(recipes), ranking.segments)), ranking.batches()
+    starts = [0, *accumulate(batch.segments for batch in batches)]
+
+    def fill(index: int) -> None:
+        found = reduce_each(reductions, batches[index])
         for row, recipe, columns in zip(values, recipes, found, strict=True):
-            row[start : start + batch.segments] = recipe.finish(columns, batch)
-        start += batch.segments
+            row[starts[index] : starts[index + 1]] = recipe.finish(columns, batches[index])
+
+    # Even batches each take a thread. Otherwise the threads share the blocks of each.
+    are_even = max(batch.rows for batch in batches) * 8 < ranking.rows
+    threads.run(fill, range(len(batches)), ranking.rows if are_even else 0)
     return values
 
 

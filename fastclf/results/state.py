@@ -22,6 +22,7 @@ from fastclf.inputs.findings import Findings
 from fastclf.inputs.request import GROUP, Request
 from fastclf.inputs.sources import Source
 from fastclf.measures import Measure, compute, resolve
+from fastclf.measures.points import Overall
 
 DEFAULT_METRICS = ("roc_auc", "gini", "average_precision", "ks", "lift@top=0.1")
 
@@ -44,6 +45,7 @@ class State:
     joins: Joins
     memory_limit: int | None
     verdicts: Sequence[Ranking] = ()  # with classes: `inputs.decisions`, for each shown level
+    slice_values: Sequence[pl.DataFrame] = ()  # each level's keys, before slices got their names
 
     @classmethod
     def of(cls, source: Source, request: Request, placement: driver.Placement) -> "State":
@@ -60,11 +62,12 @@ class State:
         for level in shown if pool else ():
             for ranking, pooled in zip(level.rankings, levels[count - 1].rankings, strict=True):
                 ranking.parent = pooled
+        values = [level.keys for level in shown]
         if request.slices:
             pairs = zip(shown, request.slices, strict=True)
             shown = [Level(slicing.named(keys, request, s), r) for (keys, r), s in pairs]
         rest = source.name, source.files, joins, placement.memory_limit
-        return cls(request, findings, shown, pool, abilities, *rest, verdicts)
+        return cls(request, findings, shown, pool, abilities, *rest, verdicts, values)
 
     @property
     def models(self) -> Sequence[Any]:
@@ -128,6 +131,8 @@ class State:
                 self.check_probabilities(measure.name)
             if measure.metric.family == "amount" and self.request.amount is None:
                 raise InputError(f"{measure.name!r} needs a column of amounts. Pass amount=.")
+            if isinstance(measure.recipe.reduction, Overall):
+                self.check_poolable()
             if measure.metric.family == "group" and self.request.group is None:
                 raise InputError(f"{measure.name!r} is a mean over users or queries. Pass group=.")
         return measures

@@ -1,0 +1,90 @@
+"""How much worse a model does in a segment than in all rows, or than a baseline does there.
+
+Two tests must both agree. The first takes the variance that the segment would have if its rows
+were like any others. It needs only the segment's sizes, so it can screen a whole search. The
+second takes the segment's own variance, and is run only where the first has found something.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastclf.engine.ranking import Ranking
+from fastclf.engine.types import FloatArray
+from fastclf.inference import noise as noises
+from fastclf.inference.noise import Noise
+from fastclf.inference.settings import Settings
+from fastclf.inference.study import Study
+from fastclf.measures import Measure, compute
+from fastclf.results.state import State
+
+
+class Shortfall(NamedTuple):
+    """For each of some segments. `variance` is the estimate's, were the rows like any others."""
+
+    sizes: FloatArray  # 2 x segments
+    estimate: FloatArray
+    reference: FloatArray
+    variance: FloatArray
+
+
+class Evidence:
+    """About one model. Rankings are given as [baseline, model], or as [model] alone."""
+
+    def __init__(self, state: State, measure: Measure, models: Sequence[int]) -> None:
+        self.measure, self.models, self._joins = measure, models, state.joins
+        self.sign = -1 if measure.metric.higher_is_better else 1  # of a difference for the worse
+        self.pool = self.of(state.pooled().levels[0].rankings)
+        self._whole = self._study(self.pool)
+        self._sizes = np.array(self.pool[0].sizes)
+
+    @property
+    def paired(self) -> bool:
+        return len(self.models) > 1
+
+    def of(self, rankings: Sequence[Ranking]) -> list[Ranking]:
+        return [rankings[model] for model in self.models]
+
+    def screen(self, rankings: Sequence[Ranking]) -> Shortfall:
+        *baseline, estimate = (compute([self.measure.recipe], r)[0] for r in rankings)
+        reference = (
+            baseline[0] if baseline else self._whole.fits[0][0].estimate.repeat(len(estimate))
+        )
+        sizes = np.array(rankings[0].sizes)
+        with np.errstate(all="ignore"):
+            shares, rows = sizes / self._sizes, sizes.sum(axis=0) / self._sizes.sum()
+            # A rate within a class rests on that class's rows, and a mean loss on all of them.
+            by_class = np.nansum(self._by_class / shares, axis=0)
+            by_row = np.nansum(self._by_class * shares, axis=0) / rows**2
+        return Shortfall(sizes, estimate, reference, np.minimum(by_class, by_row))
+
+    def z(self, found: Shortfall) -> FloatArray:
+        """Standard errors by which each segment is worse, by the screening variance."""
+        with np.errstate(all="ignore"):
+            gap = self.sign * (found.estimate - found.reference)
+            return np.nan_to_num(gap / np.sqrt(self._of_gap(found, found.variance)), nan=0)
+
+    def noise(self, rankings: Sequence[Ranking], found: Shortfall) -> Noise:
+        """Of each segment's difference: by its own variance, or the screening one if greater."""
+        own = self._study(rankings).noise(len(rankings) - 1, 0)
+        return own._replace(variance=self._of_gap(found, np.maximum(own.variance, found.variance)))
+
+    def _of_gap(self, found: Shortfall, variance: FloatArray) -> FloatArray:
+        """From a segment's variance to that of its gap to all rows, of which it is a part."""
+        if self.paired:
+            return variance
+        share, whole = np.fmin.reduce(found.sizes / self._sizes), self._by_class.sum()
+        return (1 - share) ** 2 * variance + np.maximum(
+            whole - share**2 * variance, (1 - share) * whole
+        )
+
+    @cached_property
+    def _by_class(self) -> FloatArray:
+        """The variance in all rows, as the parts that positives and negatives make: 2 x 1."""
+        *baseline, side = (fits[0].side for fits in self._whole.fits)
+        return noises.row_sums(side, *baseline, joins=self._joins)[0, 0]
+
+    def _study(self, rankings: Sequence[Ranking]) -> Study:
+        return Study([self.measure], rankings, Settings(), self._joins)
