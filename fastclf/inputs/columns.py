@@ -1,5 +1,7 @@
 """One column of any container, as a NumPy array where that is free and else as a Polars Series."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,53 +10,54 @@ import polars as pl
 from fastclf.engine import threads
 from fastclf.engine.types import Array, BoolArray, FloatArray
 from fastclf.errors import InputError, InputTypeError
+from fastclf.inputs import foreign
 from fastclf.inputs.numbers import PROBA_HINT, as_array, as_vector, native, score_hint
 
 Column = Array | pl.Series
 """An array holds plain numbers or Booleans. All else, and any column with nulls, is a Series."""
 
 
-def as_column(values: Any, name: str) -> Column:
-    if isinstance(values, pl.Series):
-        return _from_series(values.alias(name))
-    try:
-        if hasattr(values, "iloc") and values.ndim == 1:  # pandas
-            plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"
-            if not plain:
-                return _from_series(as_series(values, name))
-        elif hasattr(values, "null_count") and hasattr(values, "type"):  # PyArrow
-            return _from_series(pl.Series(name, values))
+def as_column(values: Any, name: str, graded: bool = False) -> Column:
+    """An order given to numbers, as by a pandas categorical, counts only if they are `graded`."""
+    if foreign.is_pandas(values):
+        if values.dtype.name == "category" and values.dtype.categories.dtype.kind in "biuf":
+            values = values if graded else values.cat.as_unordered()
+        elif isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
+            values = values.to_numpy()
+    if isinstance(values, pl.Series) or foreign.is_pandas(values) or foreign.is_arrow(values):
+        return _from_series(as_series(values, name))
+    with _of_one_type(name):
         array = as_array(values)
         array = as_vector(array, name, score_hint(array))
         if array.dtype.kind in "biufc":
             return native(array, name)
-        if array.dtype.kind in "OSU":  # from the list itself, where NumPy would make NaN into text
-            items = (
-                values if isinstance(values, list) and np.ndim(values[0]) == 0 else array.tolist()
-            )
-            items = [None if item != item else item for item in items]
-            numeric = {type(item) for item in items} <= {int, float, type(None)}
-            return _from_series(pl.Series(name, items, strict=not numeric))
-        return pl.Series(name, array)
+        if array.dtype.kind not in "OSU":
+            return pl.Series(name, array)
+        # From the list itself, where NumPy would make NaN into text.
+        items = values if isinstance(values, list) and np.ndim(values[0]) == 0 else array.tolist()
+        return _from_series(foreign.from_items([None if x != x else x for x in items], name))
+
+
+def as_series(values: Any, name: str) -> pl.Series:
+    with _of_one_type(name):
+        if isinstance(values, pl.Series):
+            return foreign.readable(values.alias(name))
+        if foreign.is_pandas(values):
+            return foreign.from_pandas(values, name)
+        if foreign.is_arrow(values):
+            return foreign.from_arrow(values, name)
+    return pl.Series(name, as_column(values, name))
+
+
+@contextlib.contextmanager
+def _of_one_type(name: str) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except (TypeError, ValueError, OverflowError) as error:
         reason = str(error).partition("\n")[0]
         raise InputTypeError(f"{name!r} must hold values of one type: {reason}") from error
-
-
-def as_series(values: Any, name: str) -> pl.Series:
-    if hasattr(values, "iloc") and values.ndim == 1:
-        if str(values.dtype).startswith(("period", "interval")):  # which Polars has no dtype for
-            values = values.astype(str).where(values.notna())
-        try:
-            series = pl.Series(name, pl.from_pandas(values.rename(name)))
-        except (TypeError, ValueError) as error:  # PyArrow's complaint about mixed objects
-            raise InputTypeError(f"{name!r} must hold values of one type: {error}") from error
-        if series.dtype == pl.Categorical and getattr(values.dtype, "ordered", False):
-            return series.cast(pl.String).cast(pl.Enum(list(values.dtype.categories)))
-        return series
-    return pl.Series(name, values if isinstance(values, pl.Series) else as_column(values, name))
 
 
 def _from_series(series: pl.Series) -> Column:

@@ -1,11 +1,13 @@
 """Any in-memory table, as something that gives a column for a name."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import polars as pl
 
 from fastclf.errors import InputTypeError
+from fastclf.inputs import foreign
 from fastclf.inputs.request import check_columns
 
 
@@ -14,17 +16,41 @@ def is_dask(data: Any) -> bool:
 
 
 def as_table(data: Any) -> Any:
-    """A Polars or pandas frame that later edits to `data` leave alone. No column is copied."""
+    """A table that later edits to `data` leave alone. No column is copied."""
     if isinstance(data, pl.DataFrame):
         return data.clone()
     if hasattr(data, "iloc") and hasattr(data, "columns"):  # converted by column, as needed
         return data.copy(deep=False)
     if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):
-        return pl.DataFrame(data)
+        return _from_stream(data)
     raise InputTypeError(
-        "data must be a Polars or pandas frame, an Arrow table or stream, a Dask frame or a path, "
+        "data must be a Polars or pandas frame, an Arrow table or stream, a Dask frame or paths, "
         f"not {type(data).__name__}. For arrays, use evaluate_arrays."
     )
+
+
+def _from_stream(data: Any) -> Any:
+    """Every column is kept, since a stream or a query may not give the same rows again."""
+    kinds = zip(data.columns, data.types, strict=True) if hasattr(data, "sql_query") else ()
+    # DuckDB marks no order on the Arrow form of an ENUM.
+    enums = {name: pl.Enum(kind.children[0][1]) for name, kind in kinds if kind.id == "enum"}
+    if find_spec("pyarrow"):
+        import pyarrow as pa
+
+        return _ArrowTable(pa.table(data), enums)
+    with foreign.any_arrow_type():
+        return pl.DataFrame(data).cast(enums)  # type: ignore[arg-type]
+
+
+class _ArrowTable:
+    """Converts a column when it is asked for, so that the types of the others never matter."""
+
+    def __init__(self, table: Any, enums: Mapping[str, pl.Enum]) -> None:
+        self._table, self._enums, self.columns = table, enums, table.column_names
+
+    def __getitem__(self, name: str) -> pl.Series:
+        series = foreign.from_arrow(self._table[name], name)
+        return series.cast(self._enums[name]) if name in self._enums else series
 
 
 def select(frame: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:

@@ -1,4 +1,9 @@
+import bz2
 import gzip
+import io
+import json
+import lzma
+import zipfile
 
 import polars as pl
 import pytest
@@ -44,6 +49,21 @@ SAVED = {
     "title": 'Scores for "May", by shop\nexported,today\n\n' + text(),
     "sep hint": "sep=;\n" + text(separator=";"),
     "trailing separators": text(line_terminator=",\n"),
+    "trailing separators under the header": text(line_terminator=",\n").replace(",\n", "\n", 1),
+    "spaces": text(separator=" "),
+    "aligned by spaces": "".join(
+        f'{i:>6} {y:>3} {p:>8}  "{shop}" {month:<9}\n'
+        for i, y, p, shop, month in [DATA.columns, *DATA.rows()]
+    ),
+    "spaces before quotes": text(quote_style="always").replace('","', '", "'),
+    "mixed line ends": text().replace("\n7,", "\r7,").replace("\n9,", "\r\n9,"),
+    "no last line end": text().rstrip(),
+    "R's row names": text(separator=" ", quote_style="non_numeric").removeprefix('"id" '),
+    "R's row names, commas": text().removeprefix("id,"),
+    "R's row names, an empty column": text(
+        DATA.select("id", pred=1 - pl.col("y")).hstack(DATA.drop("id")).with_columns(note=None),
+        separator="\t",
+    ).removeprefix("id\t"),
     "header case and spaces": text(DATA.rename({"y": " Y", "p": "P  ", "shop": "Shop"})),
     "yes and no": text(
         changed(y=pl.when(ODD).then(words("yes", "No ")).otherwise(words(" YES", "no")))
@@ -86,7 +106,33 @@ def write_workbook(path, sheets=("scores",)):
                 sheet.write_row(2 + i + (i > 9), 1, row)
 
 
+def zipped(**members):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return packed.getvalue()
+
+
+def zstd(content):
+    """One frame of one block that is stored as it is."""
+    return b"\x28\xb5\x2f\xfd\x00\x58" + (len(content) << 3 | 1).to_bytes(3, "little") + content
+
+
+COLUMNS = DATA.to_dict(as_series=False)
+PACKED = {
+    "data.csv.gz": gzip.compress(text().encode()),
+    "data.csv.bz2": bz2.compress(text().encode()),
+    "data.csv.xz": lzma.compress(text().encode()),
+    "data.csv.zst": zstd(text().encode()),
+    "data.jsonl.zst": zstd(DATA.write_ndjson().encode()),
+    "data.jsonl.gz": gzip.compress(DATA.write_ndjson().encode()),
+    "data.zip": zipped(**{"in/a.jsonl": DATA.write_ndjson(), "__MACOSX/in/._a.jsonl": "junk"}),
+    "records.json": json.dumps(DATA.to_dicts(), indent=2).encode(),
+    "arrays.json": json.dumps(COLUMNS).encode(),
+    "pandas.json": json.dumps({k: dict(enumerate(v)) for k, v in COLUMNS.items()}).encode(),
+}
 WRITERS = {
+    **{name: lambda path, name=name: path.write_bytes(PACKED[name]) for name in PACKED},
     "data.parquet": DATA.rename({"p": "P"}).write_parquet,
     "data [1].arrow": DATA.write_ipc,
     "data.arrows": DATA.write_ipc_stream,
@@ -98,9 +144,49 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_formats(tmp_path, name):
+@pytest.mark.parametrize("limit", [None, "20kB"])
+def test_formats(tmp_path, name, limit):
     WRITERS[name](tmp_path / name)
-    check(tmp_path / name)
+    check(tmp_path / name, memory_limit=limit)
+
+
+@pytest.mark.parametrize("name", PACKED)
+def test_a_file_that_is_cut_short(tmp_path, name):
+    (tmp_path / name).write_bytes(PACKED[name][:-30])
+    with pytest.raises(fc.InputError, match=r"cut short|JSON must be"):
+        check(tmp_path / name)
+
+
+def test_an_archive_of_several_files(tmp_path):
+    (path := tmp_path / "data.zip").write_bytes(zipped(a=text(), b=text()))
+    with pytest.raises(fc.InputError, match="holds 2 files"):
+        check(path)
+
+
+def test_arff(tmp_path):
+    head = "% a note\n@relation r\n@attribute p numeric\n@attribute y {good,bad}\n"
+    (path := tmp_path / "a.arff").write_text(head + "@data\n0.9,bad\n0.2,good\n?,good\n0.1,?\n")
+    with pytest.warns(UserWarning, match="Dropped 2 of 4"):
+        ev = fc.evaluate(path, label="y", score="p", pos_label="bad", missing="drop")
+    assert ev.metrics()["roc_auc"].item() == 1
+    path.write_text(head + "@attribute note string\n@data\n0.9,bad,x\n")
+    with pytest.raises(fc.InputError, match="no string attributes"):
+        fc.evaluate(path, label="y", score="p")
+
+
+def test_json_fields_that_come_late_or_change_type(tmp_path):
+    rows = [{"y": 0, "p": 0}] * 200 + [{"g": "007", "y": 1, "p": 0.5}, {"y": 1, "p": "0.7"}]
+    (path := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    for by in (None, "g"):
+        found = fc.evaluate(path, label="y", score="p", by=by).counts()
+        assert sorted(found["score"]) == [0, 0.5, 0.7]
+
+
+@pytest.mark.parametrize("start", ["", "y,p\n"])
+def test_a_file_with_no_line_breaks(tmp_path, start):
+    (path := tmp_path / "a.csv").write_text(start + "0,0.5," * 4_000_000)
+    with pytest.raises(fc.InputError, match=r"no line break|Line 2 has over"):
+        fc.evaluate(path, label="y", score="p")
 
 
 def test_globs_and_hive_folders(tmp_path):
@@ -168,7 +254,15 @@ def test_thousands_separators_follow_the_rest_of_the_file(tmp_path):
         ("y;p\n0;1,250\n1;2,500\n", "'1,250' in 'p' could mark decimals or thousands"),
         ("y;p\n0;950\n1;1.200\n", "'1.200' in 'p' could mark decimals or thousands"),
         ("y,p,\n0,0,25\n1,0,75\n", "more than the header's 2 fields"),
-        ('y,p,note\n0,0.1,7" c\n1,0.2,x\n', "quote is never closed"),
+        ('y,p,note\n0,0.1,x\n1,0.2,"cut\n', "line 3, a quote is never closed"),
+        ("y,p,note\n1,0,5153,\n0,0,25,\n", "Line 2 has more than the header's 3 fields"),
+        ("g,y,p,note\na,1,0.5,\nb,0,1,0.2,\n", "Line 3 has more .* an empty one"),
+        ("y,p,note\n1,0.5\n0,0,25,\n", "Line 3 has more"),
+        ("y,p\n1,0.5\n0,0,,7\n", "Line 3 has more"),
+        ("y,p\n1,0.5\n0,0.2" + "," * 256 + "7\n", "Line 3 has more"),
+        ("id\ty\ty2\tp\tp2\n1\t0\t1\t0.1\t0.2\t\n2\t1\t0\t0.3\t0.4\t\n", "Line 2 has more"),
+        ("y w p\n0  1  0.5\n1     0.7\n", "Line 3 has 2 fields where the others have 3"),
+        ("y,p\n0,0.1\n1,?\n", "'p' is null or NaN in 1 row"),
         ("y,p\nN,0.1\nF,0.2\n", "Pass pos_label"),
         ("y;p\n0;0,25\n1;0.75\n", "mixes decimal points"),
         ("y,p\n0,25%\n1,75\n", "mixes percentages"),

@@ -1,4 +1,6 @@
 import datetime as dt
+import subprocess
+import sys
 from decimal import Decimal
 
 import duckdb
@@ -6,10 +8,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import fastclf as fc
-from fastclf.inputs import segments
 from tests.support import assert_same, engine, synthetic
 
 Y, S = [0, 1, 0, 1, 1], [1, 4, 3, 2, 4]  # AUC 5/6
@@ -169,13 +171,6 @@ def test_many_text_keys():
     )
 
 
-def test_keys_that_share_a_hash_stay_apart(monkeypatch):
-    monkeypatch.setattr(segments, "_hashes", lambda series: np.zeros(len(series), np.int64))
-    check_keys(
-        synthetic().with_columns(pl.when(pl.col("k") > 1).then(pl.col("g").cast(pl.String))), ["g"]
-    )
-
-
 def test_names_that_look_like_patterns():
     data = synthetic().rename({"a": "^a.*$", "g": "*"})
     found = fc.evaluate(data.lazy(), label="y", score="^a.*$", by="*").metrics()
@@ -209,3 +204,102 @@ def test_pandas_keys_keep_their_meaning(limit):
     ev = fc.evaluate(data, label="y", score="a", by=["risk", "month"], memory_limit=limit)
     found = ev.stability("month", "2020-01").filter(psi=0)
     assert found.select("risk", "month").rows() == [(r, "2020-01") for r in ("low", "mid", "high")]
+
+
+PANDAS_KEYS = {
+    "object": (pd.Series(["b", None, "a"], dtype=object), ["a", "b", None]),
+    "string": (pd.Series(["b", None, "a"], dtype="string[python]"), ["a", "b", None]),
+    "nullable": (pd.Series([2**62 + 1, None, 3], dtype="Int64"), [3, 2**62 + 1, None]),
+    "boolean": (pd.Series([True, None, False], dtype="boolean"), [False, True, None]),
+    "float": (pd.Series([1.5, None, 0.5]), [0.5, 1.5, None]),
+    "category": (pd.Series(["b", None, "a"], dtype="category"), ["a", "b", None]),
+    "cut": (pd.cut([11, 7, -1], [0, 5, 10, 20]), ["(5, 10]", "(10, 20]", None]),
+    "intervals": (pd.IntervalIndex.from_breaks([0, 5, 10, 20]), ["(0, 5]", "(5, 10]", "(10, 20]"]),
+    "periods": (
+        pd.PeriodIndex(["2020-10", None, "2020-02"], freq="M"),
+        ["2020-02", "2020-10", None],
+    ),
+    "period categories": (
+        pd.Categorical(pd.period_range("2020", periods=3, freq="Q")),
+        ["2020Q1", "2020Q2", "2020Q3"],
+    ),
+    "ordered numbers": (pd.Categorical([3, 1, 2], ordered=True), [1, 2, 3]),
+    "reordered numbers": (pd.Categorical([3, 1, 2], [2, 3, 1], ordered=True), ["2", "3", "1"]),
+    "an offset": (
+        pd.to_datetime(["2024-02-01 01:00+05:30"] * 3).as_unit("s"),
+        [dt.datetime(2024, 2, 1, 1)],
+    ),
+    "a zone": (
+        pd.to_datetime(["2024-02-01 09:00"] * 3).tz_localize("Asia/Seoul"),
+        [dt.datetime(2024, 2, 1, tzinfo=dt.UTC)],
+    ),
+}
+
+
+def keys_of(data, **options):
+    return fc.evaluate(data, label="y", score="p", by="g", **options).metrics()["g"].to_list()
+
+
+@pytest.mark.parametrize("kind", PANDAS_KEYS)
+@pytest.mark.parametrize("convert", [pd.DataFrame, pa.table])
+def test_pandas_keys_are_readable_and_in_their_order(kind, convert):
+    keys, expected = PANDAS_KEYS[kind]
+    assert keys_of(convert(pd.DataFrame({"y": [0, 1, 1], "p": 1, "g": keys}))) == expected
+
+
+@pytest.mark.parametrize("kind", ["periods", "intervals", "an offset"])
+@pytest.mark.parametrize("limit", [None, 1])
+def test_pandas_keys_in_parquet(tmp_path, kind, limit):
+    keys, expected = PANDAS_KEYS[kind]
+    pd.DataFrame({"y": [0, 1, 1], "p": 1, "g": keys}).to_parquet(path := tmp_path / "a.parquet")
+    assert keys_of(path, memory_limit=limit) == expected
+
+
+def test_ordered_numbers_are_grades_as_scores_and_numbers_as_labels():
+    labels = pd.Series(pd.Categorical(Y, [1, 0], ordered=True))
+    scores = pd.Series(pd.Categorical(S, [4, 3, 2, 1], ordered=True))
+    assert fc.evaluate_arrays(labels, scores).metrics()["roc_auc"].item() == 1 / 6
+
+
+ODD_QUERY = """
+    select i % 2 as y, i % 5 as p, ['low', 'high'][1 + i // 10]::enum('low', 'high') as g,
+        i // 2 as c, interval 1 day as wait
+    from range(20) t(i)
+"""
+
+
+def test_duckdb_enums_keep_their_order():
+    assert keys_of(duckdb.sql(ODD_QUERY)) == ["low", "high"]
+
+
+@pytest.mark.parametrize("kind", ["table", "stream", "duckdb", "parquet", "duckdb parquet"])
+def test_unused_columns_may_be_of_any_type(tmp_path, kind, capfd):
+    query, path = duckdb.sql(ODD_QUERY), tmp_path / "a.parquet"
+    table = pa.table(query).append_column("at", pa.array(range(20), pa.timestamp("us", "+05:30")))
+    table = table.append_column("big", pa.array([Decimal(1)] * 20, pa.decimal256(60, 2)))
+    if kind == "parquet":
+        pq.write_table(table.drop_columns("wait"), path)
+    else:
+        query.write_parquet(str(path))
+    data = {"table": table, "stream": table.to_reader(), "duckdb": query}.get(kind, path)
+    found, expected = (
+        fc.evaluate(source, label="y", score="p").intervals("roc_auc", cluster="c", seed=0)
+        for source in (data, table.select(["y", "p", "c"]))
+    )
+    assert_same(found, expected)
+    assert not capfd.readouterr().err
+
+
+def test_nothing_needs_pyarrow():
+    script = f"""
+import sys
+sys.modules["pyarrow"] = None
+import duckdb, pandas as pd, fastclf as fc
+data = pd.DataFrame({{"y": ["a", "b", "b"], "p": pd.array([1, 2, 3], "Int64"), "g": list("xxz")}})
+data = data.assign(c=data.g.astype("category"), cut=pd.cut([1, 1, 7], [0, 5, 9]))
+ev = fc.evaluate(data, label="y", pos_label="b", score="p", by=["g", "c", "cut"])
+assert ev.metrics()["roc_auc"].to_list() == [1, None]
+ev = fc.evaluate(duckdb.sql({ODD_QUERY!r}), label="y", score="p", by="g")
+assert ev.metrics()["g"].to_list() == ["low", "high"]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,5 +1,5 @@
 """The one reader, for the command line and for paths given to `evaluate`."""
 
-from fastclf.inputs.files.dataset import Dataset
+from fastclf.inputs.files.source import Files
 
-__all__ = ["Dataset"]
+__all__ = ["Files"]

@@ -1,53 +1,176 @@
 """Files as a source of rows."""
 
+import contextlib
+import re
 from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 import polars as pl
 
-from fastclf.inputs import labels
-from fastclf.inputs.files.dataset import Dataset
+from fastclf.errors import InputError
+from fastclf.inputs import foreign, labels
+from fastclf.inputs.files import formats, header, paths
+from fastclf.inputs.files.contents import DAMAGED, STDIN
+from fastclf.inputs.files.delimited import Delimited
+from fastclf.inputs.files.spelling import parse_numbers
+from fastclf.inputs.files.table import Table, Wanted
 from fastclf.inputs.request import Request
-from fastclf.inputs.sources import Reading, Source, check_counts, start_reading, unlisted_markers
+from fastclf.inputs.sources import Reading, Source, check_counts, unlisted_markers
+
+# LookupError is for an encoding that does not exist.
+_UNREADABLE = (
+    pl.exceptions.PolarsError,
+    pl.exceptions.PanicException,
+    UnicodeError,
+    LookupError,
+    OSError,
+    *DAMAGED,
+)
 
 
 class Files(Source):
+    """Files are matched one by one, so their columns may differ in order, case and width."""
+
     rereads = True
 
-    def __init__(self, dataset: Dataset) -> None:
-        super().__init__(dataset, dataset.name)
-        self.files = dataset.files
+    def __init__(self, given: Sequence[str], encoding: str | None, sheet: str | None) -> None:
+        name = ", ".join(given[:3]) + (", ..." if len(given) > 3 else "")
+        super().__init__(None, "standard input" if name == "-" else name)
+        self._paths = paths.expand(*given)
+        self.files = [path for path in self._paths if path != STDIN]
+        if formats.common_format(self._paths, name) != "workbook" and sheet is not None:
+            raise InputError(f"{self.name!r} is not a workbook, so it has no sheet {sheet!r}.")
+        self._encoding, self._sheet = encoding, sheet
+        self._tables: dict[Path, Table] = {}
 
     def prepare(self, request: Request) -> Request:
-        request, dataset = replace(request, untyped=self.data.untyped), self.data
-        markers = [name for name in unlisted_markers(request) if dataset.has(name, request.columns)]
-        if markers:
-            columns = [*request.columns, *markers]
-            check_counts(dataset.read(columns, [], pl.LazyFrame.collect), markers, request)
-        if request.untyped:
-            return request
-        schema = dataset.read(request.columns, request.numbers, pl.LazyFrame.collect_schema)
-        return labels.match_dtype(request, schema)
+        wanted = _wanted(request)
+        for path in self._paths:
+            with self._explained(path):
+                if table := formats.open_table(path, wanted, self._encoding, self._sheet):
+                    self._tables[path] = table
+        if not self._tables:
+            raise InputError(f"{self.name!r} is empty.")
+        self._folders = paths.hive_keys(list(self._tables))
+        self._untyped = any(table.untyped for table in self._tables.values())
+        if markers := [name for name in unlisted_markers(request) if self._has(name)]:
+            check_counts(self._collect(Wanted(markers)), markers, request)
+        with self._explained():
+            schema = self._scan(wanted, quickly=True).collect_schema()
+        if not self._delimited:
+            request = labels.match_dtype(request, schema)
+        return replace(request, untyped=self._untyped)
 
     def plan(self, request: Request) -> pl.LazyFrame:
-        """The way to read the files that serves to their end."""
-
-        def tried(frame: pl.LazyFrame) -> pl.LazyFrame:
-            if self.data.untyped or self.data.format == "json lines":
-                deque(frame.collect_batches(), maxlen=0)
-            return frame
-
-        return self._read(request, tried)
+        """A plan that holds to the last row. Where types are guessed, a pass makes sure of it."""
+        wanted = _wanted(request)
+        with self._explained():
+            frame = self._scan(wanted, quickly=True)
+            if not self._untyped:
+                return frame
+            with contextlib.suppress(pl.exceptions.ComputeError):
+                if not _spelled_numbers(frame, wanted):
+                    frame.select(pl.all().null_count()).collect(engine="streaming")
+                    return frame
+            return self._spelled(wanted)
 
     def read(self, request: Request, most: int) -> Reading:
-        reading = self._read(request, lambda frame: start_reading(frame, most))
-        return reading if reading.rest is None else start_reading(self.plan(request), 0)
+        with self._explained():
+            fits = sum(table.count_rows() for table in self._tables.values()) <= most
+        if fits:
+            return Reading(deque([self._collect(_wanted(request))]), None)
+        batches = self._batches(self.plan(request))
+        return Reading(deque([next(batches)]), batches)
 
-    def table(self, request: Request, further: str) -> pl.DataFrame:
-        columns = [*dict.fromkeys([*request.columns, further])]
-        return self.data.read(columns, request.numbers, pl.LazyFrame.collect)
+    @property
+    def _delimited(self) -> bool:
+        return any(isinstance(table, Delimited) for table in self._tables.values())
 
-    def _read(self, request: Request, use: Any) -> Any:
-        label = None if request.label in (*request.by, *request.numbers) else request.label
-        return self.data.read(request.columns, request.numbers, use, label)
+    def _has(self, name: str) -> bool:
+        folders = self._folders.columns
+        return all(header.matches([*t.names, *folders], [name]) for t in self._tables.values())
+
+    def _batches(self, frame: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+        """There is always one, if only an empty one."""
+        with self._explained():
+            batches = iter(frame.collect_batches())
+            first = next(batches, None)
+            yield frame.clear().collect() if first is None else first
+            yield from batches
+
+    def _collect(self, wanted: Wanted) -> pl.DataFrame:
+        with self._explained():
+            frame = self._scan(wanted, quickly=True)
+            if not self._untyped:
+                return frame.collect(engine="streaming")
+            with contextlib.suppress(pl.exceptions.ComputeError):  # a row did not fit the guess
+                if not _spelled_numbers(frame, wanted):
+                    return frame.collect(engine="streaming")
+            return self._spelled(wanted).collect(engine="streaming")
+
+    def _spelled(self, wanted: Wanted) -> pl.LazyFrame:
+        """With numbers read as text, however the files spell them."""
+        frame = self._scan(wanted, quickly=False)
+        semicolons = any(table.semicolons for table in self._tables.values())
+        return parse_numbers(frame, _spelled_numbers(frame, wanted), semicolons)
+
+    def _scan(self, wanted: Wanted, quickly: bool) -> pl.LazyFrame:
+        scans, folders = [], self._folders
+        for i, (path, table) in enumerate(self._tables.items()):
+            places, keys = {}, []
+            with self._explained(path):
+                for name in wanted.names:  # a file's own column comes before a folder of its name
+                    if header.matches(folders.columns, [name]) > header.matches(
+                        table.names, [name]
+                    ):
+                        key = folders.to_series(header.locate(name, folders.columns))
+                        keys.append(pl.lit(key[i], key.dtype).alias(name))
+                    else:
+                        places[name] = header.locate(name, table.names)
+                frame = table.scan_quickly(places, wanted) if quickly else table.scan(places)
+            scans.append(frame.with_columns(keys))
+        return pl.concat(scans, how="diagonal_relaxed")
+
+    @contextlib.contextmanager
+    def _explained(self, path: Path | None = None) -> Iterator[None]:
+        """Say which file is at fault, and turn what libraries raise for it into an `InputError`."""
+        name = str(path) if path and len(self._paths) > 1 else self.name
+        try:
+            with foreign.any_arrow_type():
+                yield
+        except InputError as error:
+            if name == self.name:
+                raise
+            raise InputError(f"In {name!r}: {error}") from error
+        except (IndexError, KeyError):
+            raise
+        except _UNREADABLE as error:
+            if isinstance(error, OSError) and error.errno:  # the system's fault, not the data's
+                raise
+            raise InputError(f"Cannot read {name!r}: {self._reason(error)}") from error
+
+    def _reason(self, error: BaseException) -> str:
+        reason = str(error).partition("\n")[0]
+        if isinstance(error, UnicodeError) or re.search("invalid utf-?8", reason, re.IGNORECASE):
+            return (
+                f"it is not {self._encoding or 'UTF-8'} text. Name its encoding, as in "
+                "encoding='cp1252' or 'utf-16'. Other formats need their file extension."
+            )
+        if isinstance(error, (OSError, *DAMAGED)):
+            return f"it is cut short or damaged ({reason})."
+        if formats.format_of(self._paths[0].name) == "json":
+            return f"each line must be one JSON object, with null for NaN ({reason})."
+        return reason
+
+
+def _wanted(request: Request) -> Wanted:
+    label = None if request.label in (*request.key_inputs, *request.numbers) else request.label
+    numbers = list(dict.fromkeys(request.numbers))
+    return Wanted(request.columns, numbers, label)
+
+
+def _spelled_numbers(frame: pl.LazyFrame, wanted: Wanted) -> list[str]:
+    schema = frame.collect_schema()
+    return [name for name in wanted.numbers if schema[name] == pl.String]

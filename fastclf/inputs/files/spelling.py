@@ -1,7 +1,8 @@
 """Numbers as people write them: 0,75 or 75% or 1 234.5."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import polars as pl
 
@@ -15,6 +16,10 @@ def _style(point: str, thousands: str) -> str:
 
 
 _POINT, _COMMA = _style(".", ","), _style(",", ".")
+
+
+def is_number(text: str) -> bool:
+    return any(re.match(style, text.strip()) for style in (_POINT, _COMMA))
 
 
 def shows_decimal_point(text: str) -> bool:
@@ -39,7 +44,6 @@ def _survey(name: str, semicolons: bool) -> list[pl.Expr]:
         "either": point & comma & text.str.contains("[,.]" if semicolons else ","),
         "percent": percent,
         "bare": ~percent & text.str.contains("[1-9]"),
-        "fraction": ~text.str.contains(r"^[-+]?\d{1,38}$"),
     }
     rows = [trait.sum().alias(f"{name}/{key}/rows") for key, trait in traits.items()]
     return rows + [
@@ -48,13 +52,41 @@ def _survey(name: str, semicolons: bool) -> list[pl.Expr]:
 
 
 def parse_numbers(frame: pl.LazyFrame, names: Sequence[str], semicolons: bool) -> pl.LazyFrame:
-    """Turn text columns into numbers, after one pass to learn how the whole file spells them."""
+    """Turn text columns into numbers, having learnt how the whole file spells them."""
+    if not names:
+        return frame
     frame = frame.with_columns(_tidy(name).alias(name) for name in names)
-    seen = (
-        frame.select(e for name in names for e in _survey(name, semicolons))
-        .collect()
-        .row(0, named=True)
+    dtypes = _plain_types(frame, names)
+    if semicolons or not all(dtypes.values()):
+        thousands = "." if _has_decimal_commas(frame, names, semicolons) else ","
+        digits = (pl.col(name).str.replace_all(rf"[{thousands}'\s]", "") for name in names)
+        # As an exponent, so that 7.3% is the same float as 0.073.
+        frame = frame.with_columns(d.str.replace_many([",", "%"], [".", "e-2"]) for d in digits)
+    return frame.with_columns(pl.col(name).cast(dtypes[name] or pl.Float64) for name in names)
+
+
+def _plain_types(frame: pl.LazyFrame, names: Sequence[str]) -> dict[str, Any]:
+    """The first type that Polars can cast each whole column to, or None."""
+    dtypes = pl.Int64, pl.Int128, pl.Float64
+    fits = _first_row(
+        frame,
+        (
+            (text.cast(dtype, strict=False).count() == text.count()).alias(f"{name}/{dtype}")
+            for name in names
+            for text in [pl.col(name)]
+            for dtype in dtypes
+        ),
     )
+    return {name: next((t for t in dtypes if fits[f"{name}/{t}"]), None) for name in names}
+
+
+def _first_row(frame: pl.LazyFrame, summaries: Iterable[pl.Expr]) -> dict[str, Any]:
+    return frame.select(summaries).collect(engine="streaming").row(0, named=True)
+
+
+def _has_decimal_commas(frame: pl.LazyFrame, names: Sequence[str], semicolons: bool) -> bool:
+    """Raises unless the columns hold numbers alone, and spell them in one unmistakable way."""
+    seen = _first_row(frame, (e for name in names for e in _survey(name, semicolons)))
 
     def example(trait: str) -> str | None:
         found = (
@@ -84,12 +116,4 @@ def parse_numbers(frame: pl.LazyFrame, names: Sequence[str], semicolons: bool) -
             f"The separator in {example('either')} could mark decimals or thousands. "
             "Save the file comma-separated, with decimal points and no thousands separators."
         )
-
-    def number(name: str) -> pl.Expr:
-        if seen[f"{name}/fraction"] is None:
-            return pl.col(name).cast(pl.Int128)  # exact above 2**53, and narrowed on intake
-        text = pl.col(name).str.replace_all(rf"[{'.' if comma else ','}'\s]", "")
-        # As an exponent, so that 7.3% is the same float as 0.073.
-        return text.str.replace_many([",", "%"], [".", "e-2"]).cast(pl.Float64)
-
-    return frame.with_columns(map(number, names))
+    return bool(comma)

@@ -1,18 +1,18 @@
 """A spreadsheet, as the CSV that its one relevant sheet would be saved as, with no digit lost."""
 
 import csv
-import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from fastclf.errors import InputError, listing, unknown
 from fastclf.inputs.files import header
+from fastclf.inputs.files.contents import Contents
 
 
-def as_csv(path: Path, wanted: Sequence[str], sheet: str | None, out: IO[bytes]) -> None:
+def as_text(path: Path, wanted: Sequence[str], sheet: str | None) -> Contents:
     try:
         with CalamineWorkbook.from_path(path) as book:
             if sheet is not None and sheet not in book.sheet_names:
@@ -21,7 +21,7 @@ def as_csv(path: Path, wanted: Sequence[str], sheet: str | None, out: IO[bytes])
             merges = path.suffix.lower() != ".ods"  # which the library cannot list for that format
             sheets = {n: _rows(book.get_sheet_by_name(n, load_merged_cells=merges)) for n in names}
     except CalamineError as error:
-        raise InputError(f"Cannot read {str(path)!r} as a spreadsheet: {error}") from error
+        raise InputError(f"Cannot read {path.name!r} as a spreadsheet: {error}") from error
     merits = {
         name: max((header.matches(map(str, row), wanted) for row in rows[:100]), default=-1)
         for name, rows in sheets.items()
@@ -30,11 +30,10 @@ def as_csv(path: Path, wanted: Sequence[str], sheet: str | None, out: IO[bytes])
         raise InputError(
             f"The sheets {listing(complete)} all have these columns. Pass sheet= to choose."
         )
-    text = io.TextIOWrapper(out, "utf-8", newline="")
-    csv.writer(text, delimiter="\t").writerows(
-        map(_cell, row) for row in sheets[max(merits, key=merits.__getitem__)]
-    )
-    text.detach()
+    rows, copy = sheets[max(merits, key=merits.__getitem__)], Contents()
+    with copy.writer() as out:
+        csv.writer(out, delimiter="\t").writerows(map(_cell, row) for row in rows)
+    return copy
 
 
 def _rows(sheet: CalamineSheet) -> list[list[Any]]:

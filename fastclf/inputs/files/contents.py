@@ -1,0 +1,111 @@
+"""The bytes of a file, an archive or a pipe, in a form that Polars can read more than once."""
+
+import bz2
+import contextlib
+import gzip
+import io
+import lzma
+import re
+import shutil
+import sys
+import tempfile
+import weakref
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import polars as pl
+
+from fastclf.errors import InputError, listing
+
+STDIN = Path("-")
+LONGEST_LINE = 1 << 24
+COMPRESSED = (".gz", ".zst", ".bz2", ".xz", ".zip")
+DAMAGED = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+
+
+class Contents:
+    """A file that is plain or gzipped. Without a path, a private temporary one, to be written."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._file: Path | IO[bytes] = path or tempfile.TemporaryFile()  # noqa: SIM115
+        if not isinstance(self._file, Path):
+            weakref.finalize(self, self._file.close)
+
+    def for_polars(self) -> Path | IO[bytes]:
+        if not isinstance(self._file, Path):
+            self._file.seek(0)
+        return self._file
+
+    def _open(self, mode: str) -> Any:
+        file = self.for_polars()
+        if isinstance(file, Path):
+            return file.open(mode)
+        return open(file.fileno(), mode, closefd=False)
+
+    @contextlib.contextmanager
+    def bytes(self) -> Iterator[Any]:
+        with self._open("rb") as raw:
+            raw.seek(0)
+            yield gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+
+    @contextlib.contextmanager
+    def text(self, encoding: str = "utf-8-sig") -> Iterator[IO[str]]:
+        with self.bytes() as stream, io.TextIOWrapper(stream, encoding, newline="") as text:
+            yield text
+
+    def writer(self) -> IO[str]:
+        return io.TextIOWrapper(self._open("wb"), "utf-8", newline="")
+
+    @classmethod
+    def copied(cls, stream: Any) -> "Contents":
+        copy = cls()
+        with copy._open("wb") as out:
+            shutil.copyfileobj(stream, out)
+        return copy
+
+    def decoded(self, encoding: str) -> "Contents":
+        copy = Contents()
+        with self.text(encoding) as text, copy.writer() as out:
+            shutil.copyfileobj(text, out)
+        return copy
+
+
+def unpack(path: Path) -> tuple[Contents, str]:
+    """What a path holds, and that file's name. Compression is told by the first bytes."""
+    if path == STDIN:
+        contents = Contents.copied(sys.stdin.buffer)
+    elif path.is_file():
+        contents = Contents(path)
+    else:
+        with path.open("rb") as pipe:
+            contents = Contents.copied(pipe)
+    with contents.bytes() as stream:
+        start = stream.read(10)
+        stream.seek(0)
+        if re.match(rb"BZh\d(1AY&SY|\x17rE8P)", start):
+            return Contents.copied(bz2.BZ2File(stream)), path.name
+        if start.startswith(b"\xfd7zXZ\0"):
+            return Contents.copied(lzma.LZMAFile(stream)), path.name
+        if start.startswith(b"PK\x03\x04"):
+            return _only_member(zipfile.ZipFile(stream))
+    if start.startswith(b"\x28\xb5\x2f\xfd"):  # Zstandard, which Polars reads and Python does not
+        packed, contents = contents.for_polars(), Contents()
+        lines = pl.scan_lines(packed, glob=False)
+        lines.sink_csv(contents.for_polars(), include_header=False, quote_style="never")
+    return contents, path.name
+
+
+def _only_member(archive: zipfile.ZipFile) -> tuple[Contents, str]:
+    names = [n for n in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX/)", n)]
+    if len(names) != 1:
+        raise InputError(
+            f"The zip archive holds {len(names)} files ({listing(names, 3)}). Unpack it first, or "
+            "if it is a spreadsheet, give it its extension."
+        )
+    try:
+        return Contents.copied(archive.open(names[0])), names[0]
+    except RuntimeError as error:  # a password, or a method that Python lacks
+        raise InputError(f"The zip archive cannot be unpacked: {error}.") from error

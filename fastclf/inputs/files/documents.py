@@ -1,0 +1,107 @@
+"""Text that is not delimited: JSON Lines, JSON and ARFF."""
+
+import csv
+import functools
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from fastclf.errors import InputError
+from fastclf.inputs.files import header
+from fastclf.inputs.files.contents import LONGEST_LINE, Contents
+from fastclf.inputs.files.table import Table, Wanted, select
+
+_SHAPES = "JSON must be an object on each line, an array of objects, or an object of arrays"
+
+
+def open_json(contents: Contents, wanted: Wanted) -> Table | None:
+    with contents.text("utf-8") as text:
+        start = text.read(LONGEST_LINE)
+    if not start.strip("\ufeff \t\r\n"):
+        return None
+    if not re.search(r"}\s*\n\s*{", start):  # which no single document holds
+        columns = _columns(contents)
+        return Document(columns) if columns else None
+    if start.startswith("\ufeff"):  # Polars skips the mark in CSV only
+        contents = contents.decoded("utf-8-sig")
+    return Lines(contents, wanted)
+
+
+class Lines(Table):
+    untyped = True
+
+    def __init__(self, contents: Contents, wanted: Wanted) -> None:
+        self._contents = contents
+        super().__init__(pl.scan_ndjson(contents.for_polars()))
+        typed = [name for name, dtype in self.frame.collect_schema().items() if dtype != pl.Null]
+        if header.matches(typed, wanted.names) < len(wanted.names):  # it may appear further down
+            super().__init__(self._surveyed)
+
+    @functools.cached_property
+    def _surveyed(self) -> pl.LazyFrame:
+        return pl.scan_ndjson(self._contents.for_polars(), infer_schema_length=None)
+
+    def scan(self, places: Mapping[str, int]) -> pl.LazyFrame:
+        names = self._surveyed.collect_schema().names()
+        return select(self._surveyed, {n: names.index(self.names[i]) for n, i in places.items()})
+
+
+class Document(Table):
+    untyped = True
+
+    def __init__(self, columns: dict[str, list[Any]]) -> None:
+        self.names, self._columns = list(columns), list(columns.values())
+
+    def count_rows(self) -> int:
+        return max(map(len, self._columns))
+
+    def scan(self, places: Mapping[str, int]) -> pl.LazyFrame:
+        return pl.LazyFrame({name: self._columns[i] for name, i in places.items()}, strict=False)
+
+    def scan_quickly(self, places: Mapping[str, int], wanted: Wanted) -> pl.LazyFrame:
+        return self.scan(places)
+
+
+def _columns(contents: Contents) -> dict[str, list[Any]]:
+    try:
+        with contents.text() as text:
+            data = json.load(text)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{_SHAPES} ({error}).") from error
+    if isinstance(data, dict):
+        if data and all(isinstance(value, dict) for value in data.values()):  # as pandas writes
+            rows = dict.fromkeys(row for column in data.values() for row in column)
+            return {name: [*map(column.get, rows)] for name, column in data.items()}
+        if arrays := {name: value for name, value in data.items() if isinstance(value, list)}:
+            return arrays
+        data = [data]
+    if not isinstance(data, list) or not all(isinstance(record, dict) for record in data):
+        raise InputError(f"{_SHAPES}.")
+    names = dict.fromkeys(name for record in data for name in record)
+    return {name: [record.get(name) for record in data] for name in names}
+
+
+def arff_as_text(contents: Contents) -> Contents:
+    from scipy.io import arff
+
+    try:
+        with contents.text() as text:
+            data, meta = arff.loadarff(text)
+    except (arff.ArffError, NotImplementedError, ValueError, IndexError, StopIteration) as error:
+        raise InputError(
+            f"This ARFF is beyond SciPy's reader, which takes no string attributes and no sparse "
+            f"rows ({error!r}). Save it as CSV."
+        ) from error
+    copy = Contents()
+    with copy.writer() as out:
+        csv.writer(out).writerows([meta.names(), *(map(_arff_cell, row) for row in data.tolist())])
+    return copy
+
+
+def _arff_cell(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return None if value == b"?" else value.decode()
+    return None if value != value else value

@@ -1,0 +1,137 @@
+"""One column of pandas or PyArrow as a Polars Series. pandas needs no PyArrow for this."""
+
+import contextlib
+import datetime as dt
+import json
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fastclf.errors import InputTypeError
+
+_LENIENCE = {
+    "POLARS_IGNORE_TIMEZONE_PARSE_ERROR": "1",
+    "POLARS_IMPORT_INTERVAL_AS_STRUCT": "1",
+    "POLARS_UNKNOWN_EXTENSION_TYPE_BEHAVIOR": "load_as_extension",
+}
+
+
+@contextlib.contextmanager
+def any_arrow_type() -> Iterator[None]:
+    """Without these settings Polars panics at a schema with such a type, in any of its columns."""
+    added = {name: value for name, value in _LENIENCE.items() if name not in os.environ}
+    os.environ.update(added)
+    pl.Config.reload_env_vars()
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+        pl.Config.reload_env_vars()
+
+
+def is_pandas(values: Any) -> bool:
+    return hasattr(values, "iloc") and values.ndim == 1
+
+
+def is_arrow(values: Any) -> bool:
+    return hasattr(values, "null_count") and hasattr(values, "type")
+
+
+def from_items(items: list[Any], name: str) -> pl.Series:
+    numeric = set(map(type, items)) <= {int, float, type(None)}
+    return pl.Series(name, items, strict=not numeric)
+
+
+def from_pandas(values: Any, name: str) -> pl.Series:
+    """A Series or an Index. What Polars has no dtype for becomes text, in its order."""
+    dtype = values.dtype
+    if dtype.name == "category":
+        return _from_categorical(values.array, name)
+    if dtype.name.startswith(("period", "interval")):
+        texts = _from_categorical(values.astype("category").array, name)
+        return texts.cast(pl.String) if dtype.name.startswith("period") else texts
+    if str(getattr(dtype, "storage", "")).startswith("pyarrow"):
+        return from_arrow(values.array.__arrow_array__(), name)
+    if zone := getattr(dtype, "tz", None):
+        if not re.fullmatch(r"[A-Za-z_]+(/[\w+-]+)*", str(zone)):  # an offset, and no named zone
+            return pl.Series(name, values.array.tz_localize(None).to_numpy())
+        instants = pl.Series(name, values.array.tz_convert(None).to_numpy())
+        return instants.dt.convert_time_zone(str(zone))
+    if hasattr(dtype, "numpy_dtype") and dtype.kind in "biuf":  # with a mask for nulls
+        filled = pl.Series(name, values.to_numpy(dtype.numpy_dtype, na_value=0))
+        return filled.scatter(np.flatnonzero(values.isna()), None)
+    if dtype.kind == "O":
+        return from_items(values.to_numpy(object, na_value=None).tolist(), name)
+    array = np.asarray(values)
+    if array.dtype.kind in "mM" and np.datetime_data(array.dtype)[0] == "s":
+        array = array.astype(f"{array.dtype.kind}8[ms]")
+    return pl.Series(name, array, nan_to_null=True)
+
+
+def _from_categorical(values: Any, name: str) -> pl.Series:
+    categories = values.categories
+    if categories.dtype.name.startswith(("period", "interval")):
+        listed = _graded(pl.Series(name, map(str, categories), pl.String))
+    else:
+        listed = _categories(from_pandas(categories, name), values.ordered)
+    codes = pl.Series(values.codes)
+    return listed.gather(codes.scatter(np.flatnonzero(values.codes < 0), None))
+
+
+def _categories(listed: pl.Series, ordered: bool) -> pl.Series:
+    """Numbers and dates stay as they are, unless they are given an order that is not their own."""
+    if listed.dtype == pl.String:
+        return _graded(listed) if ordered else listed.cast(pl.Categorical)
+    return _graded(listed.cast(pl.String)) if ordered and not listed.is_sorted() else listed
+
+
+def _graded(texts: pl.Series) -> pl.Series:
+    return texts.cast(pl.Enum(texts))
+
+
+def from_arrow(values: Any, name: str) -> pl.Series:
+    kind = getattr(values.type, "value_type", values.type)
+    if getattr(values.type, "ordered", False) or str(kind).startswith("extension<pandas."):
+        return _from_dictionary(values, name)
+    if str(kind).startswith("decimal256"):
+        raise InputTypeError(f"{name!r} holds {values.type}. Cast it to decimal128 or a float.")
+    with any_arrow_type():
+        return readable(pl.Series(name, values))
+
+
+def _from_dictionary(values: Any, name: str) -> pl.Series:
+    if "extension<pandas." in str(values.type):
+        return from_pandas(values.to_pandas(), name)
+    whole = values.combine_chunks() if hasattr(values, "chunks") else values
+    listed = _categories(from_arrow(whole.dictionary, name), ordered=True)
+    return listed.gather(pl.Series(whole.indices))
+
+
+def readable(series: pl.Series) -> pl.Series:
+    """Types that reach Polars through Arrow or Parquet, and that it cannot work with."""
+    dtype = series.dtype
+    if re.fullmatch(r"[+-]\d\d:\d\d", zone := getattr(dtype, "time_zone", None) or ""):
+        offset = dt.datetime.strptime(zone, "%z").utcoffset()
+        return series.to_physical().cast(pl.Datetime(dtype.time_unit)) + offset  # type: ignore[attr-defined]
+    if not isinstance(dtype, pl.Extension):
+        return series
+    stored = series.ext.storage()
+    if not dtype.ext_name().startswith("pandas."):
+        return stored
+    try:
+        import pandas as pd
+    except ImportError as error:
+        raise InputTypeError(f"{series.name!r} holds {dtype}, which needs pandas.") from error
+    details = json.loads(dtype.ext_metadata() or "")
+    if dtype.ext_name() == "pandas.period":
+        ordinals = stored.fill_null(pd.NaT.value).to_numpy()
+        return from_pandas(
+            pd.PeriodIndex.from_ordinals(ordinals, freq=details["freq"]), series.name
+        )
+    ends = (end.to_numpy() for end in stored.struct.unnest())
+    return from_pandas(pd.IntervalIndex.from_arrays(*ends, closed=details["closed"]), series.name)
