@@ -48,7 +48,7 @@ def from_items(items: list[Any], name: str) -> pl.Series:
 
 
 def from_pandas(values: Any, name: str) -> pl.Series:
-    """A Series or an Index. What Polars has no dtype for becomes text, in its order."""
+    """A Series, an Index or an array. What Polars has no dtype for becomes text, in its order."""
     dtype = values.dtype
     if dtype.name == "category":
         return _from_categorical(values.array, name)
@@ -59,8 +59,8 @@ def from_pandas(values: Any, name: str) -> pl.Series:
         return from_arrow(values.array.__arrow_array__(), name)
     if zone := getattr(dtype, "tz", None):
         if not re.fullmatch(r"[A-Za-z_]+(/[\w+-]+)*", str(zone)):  # an offset, and no named zone
-            return pl.Series(name, values.array.tz_localize(None).to_numpy())
-        instants = pl.Series(name, values.array.tz_convert(None).to_numpy())
+            return from_pandas(values.array.tz_localize(None), name)
+        instants = from_pandas(values.array.tz_convert(None), name)
         return instants.dt.convert_time_zone(str(zone))
     if hasattr(dtype, "numpy_dtype") and dtype.kind in "biuf":  # with a mask for nulls
         filled = pl.Series(name, values.to_numpy(dtype.numpy_dtype, na_value=0))
@@ -95,21 +95,15 @@ def _graded(texts: pl.Series) -> pl.Series:
 
 
 def from_arrow(values: Any, name: str) -> pl.Series:
-    kind = getattr(values.type, "value_type", values.type)
-    if getattr(values.type, "ordered", False) or str(kind).startswith("extension<pandas."):
-        return _from_dictionary(values, name)
-    if str(kind).startswith("decimal256"):
-        raise InputTypeError(f"{name!r} holds {values.type}. Cast it to decimal128 or a float.")
+    kind = values.type
+    if hasattr(kind, "index_type") and (kind.ordered or "extension<" in str(kind)):
+        whole = values.combine_chunks() if hasattr(values, "chunks") else values
+        listed = _categories(from_arrow(whole.dictionary, name), kind.ordered)
+        return listed.gather(pl.Series(whole.indices))
+    if "decimal256" in str(kind):
+        raise InputTypeError(f"{name!r} holds {kind}. Cast it to decimal128 or to a float.")
     with any_arrow_type():
         return readable(pl.Series(name, values))
-
-
-def _from_dictionary(values: Any, name: str) -> pl.Series:
-    if "extension<pandas." in str(values.type):
-        return from_pandas(values.to_pandas(), name)
-    whole = values.combine_chunks() if hasattr(values, "chunks") else values
-    listed = _categories(from_arrow(whole.dictionary, name), ordered=True)
-    return listed.gather(pl.Series(whole.indices))
 
 
 def readable(series: pl.Series) -> pl.Series:

@@ -45,10 +45,12 @@ def argsort(keys: pl.DataFrame, untyped: bool) -> Array:
     return frame.select(pl.arg_sort_by(frame.columns, nulls_last=True)).to_series().to_numpy()
 
 
-def as_typed(keys: pl.DataFrame) -> pl.DataFrame:
-    """Text keys that are all whole numbers, as integers. Lookalikes in the rest get a warning."""
-    keys = with_integers(keys)
-    warn_of_lookalikes(keys)
+def as_typed(keys: pl.DataFrame, quoted: bool = False) -> pl.DataFrame:
+    """Whole numbers as integers, unless `quoted` as text. Lookalikes in the rest get a warning."""
+    keys = keys if quoted else with_integers(keys)
+    for series in keys:
+        if series.dtype == pl.String and len(found := _lookalikes(series)):
+            warn(f"{_describe(series.name, found[0])} They are evaluated apart.")
     return keys
 
 
@@ -117,12 +119,6 @@ def matching(key: pl.Series, value: Any, untyped: bool = False) -> pl.Series:
             key, wanted = key.cast(pl.String), wanted.cast(pl.String)
         return key.eq_missing(wanted)
     return pl.repeat(False, len(key), eager=True)
-
-
-def warn_of_lookalikes(keys: pl.DataFrame) -> None:
-    for series in keys:
-        if series.dtype == pl.String and len(found := _lookalikes(series)):
-            warn(f"{_describe(series.name, found[0])} They are evaluated apart.")
 
 
 def _lookalikes(text: pl.Series) -> pl.Series:

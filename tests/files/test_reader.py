@@ -49,7 +49,9 @@ SAVED = {
     "title": 'Scores for "May", by shop\nexported,today\n\n' + text(),
     "sep hint": "sep=;\n" + text(separator=";"),
     "trailing separators": text(line_terminator=",\n"),
-    "trailing separators under the header": text(line_terminator=",\n").replace(",\n", "\n", 1),
+    "trailing separators under the header": text(DATA[::-1], line_terminator=",\n").replace(
+        ",\n", "\n", 1
+    ),
     "spaces": text(separator=" "),
     "aligned by spaces": "".join(
         f'{i:>6} {y:>3} {p:>8}  "{shop}" {month:<9}\n'

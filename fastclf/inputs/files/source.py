@@ -166,7 +166,11 @@ class Files(Source):
 
 
 def _wanted(request: Request) -> Wanted:
-    label = None if request.label in (*request.key_inputs, *request.numbers) else request.label
+    label = (
+        None
+        if request.label in (*request.key_inputs, *request.further, *request.numbers)
+        else request.label
+    )
     numbers = list(dict.fromkeys(request.numbers))
     return Wanted(request.columns, numbers, label)
 
