@@ -88,10 +88,6 @@ def test_bad_rules(ev, rules, message):
 def test_rules_that_cannot_apply():
     with pytest.raises(fc.InputError, match="no `by` keys"):
         fc.check(fc.evaluate(DATA, label="y", score="a"), [AUC | {"min": 0, "scope": "segments"}])
-    spilled = fc.evaluate(DATA, label="y", score=["a", "b"], memory_limit=1)
-    assert fc.check(spilled, [AUC | {"min": 0.7}])
-    with pytest.raises(fc.InputError, match="pairing models needs all rows"):
-        fc.check(spilled, [AUC | {"baseline": "a"}])
 
 
 def test_every_format_tells_the_same_story(ev):

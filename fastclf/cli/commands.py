@@ -246,7 +246,7 @@ def report(
 def check(rules: Path, form: str, output: Path | None, **data: Any) -> None:
     """Judge the file by rules. Exit 0 if all pass, and 1 if any fails."""
     from fastclf.cli.output import write_text
-    from fastclf.gate.judge import judge
+    from fastclf.gate.judge import judge, saved_for
     from fastclf.gate.rules import read
 
     also, (parsed, defaults) = options.take(data, ["json", "markdown", "junit"]), read(rules)
@@ -255,7 +255,7 @@ def check(rules: Path, form: str, output: Path | None, **data: Any) -> None:
     ev = options.load(
         data, [output, *also.values()], defaults=defaults, also_read=[rules], needs_all_rows=use
     )
-    verdict = judge(ev.state, parsed)
+    verdict = judge(ev.state, parsed, saved_for(parsed, None))
     if output:
         click.echo(verdict, err=True)
     for kind, path in [(form, output), *(pair for pair in also.items() if pair[1])]:

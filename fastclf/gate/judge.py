@@ -1,101 +1,95 @@
 """Apply rules to an evaluation."""
 
-import math
 from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 
 from fastclf.errors import InputError, unknown
-from fastclf.gate import rules as reading
-from fastclf.gate.rules import Rule
+from fastclf.gate.cases import Cases
+from fastclf.gate.data import check_fits
+from fastclf.gate.rules import Rule, Rules, listed, read
+from fastclf.gate.saved import Missing, Saved
 from fastclf.gate.verdict import Outcome, Verdict
 from fastclf.inputs import key_values
-from fastclf.measures import resolve
-from fastclf.results import uncertainty
-from fastclf.results.metrics import metrics
 from fastclf.results.state import State
 
 
-def check(state: State, rules: reading.Source) -> Verdict:
-    parsed, data = reading.read(rules)
-    request = state.request
-    for key in data.keys() - {"encoding", "sheet", "missing"}:
-        actual = getattr(request, "scores" if key == "score" else key)
-        if _spelt(data[key]) != _spelt(actual):
-            raise InputError(
-                f"The rules are for {key} = {data[key]!r}, but the evaluation has {actual!r}."
-            )
-    return judge(state, parsed)
+def check(state: State, rules: Rules, against: Any = None) -> Verdict:
+    parsed, data = read(rules)
+    check_fits(state, data)
+    return judge(state, parsed, saved_for(parsed, against))
 
 
-def _spelt(value: object) -> set[str]:
-    return set(map(str, value if isinstance(value, list | tuple) else [value]))
+def saved_for(rules: Sequence[Rule], against: Any) -> Saved | None:
+    if against is not None:
+        return Saved(against)
+    if title := next((rule.title for rule in rules if rule.kind == "drop"), None):
+        raise InputError(f"The rule {title!r} needs a saved metrics() table. Pass against=.")
+    return None
 
 
-def judge(state: State, parsed: Sequence[Rule]) -> Verdict:
-    for rule in parsed:
+def judge(state: State, rules: Sequence[Rule], saved: Saved | None) -> Verdict:
+    for rule in rules:
         _check_applies(rule, state)
-    scopes = {rule.per_segment for rule in parsed}
+    scopes = {rule.per_segment for rule in rules}
     views = {s: state.segmented() if s else state.pooled() for s in scopes}
-    return Verdict([_judge(views[rule.per_segment], rule) for rule in parsed])
+    request, outcomes = state.request, []
+    keys = (*request.by, *(key.name for key in request.slice_keys.values()))
+    for rule in rules:
+        outcome = _judge(views[rule.per_segment], rule, saved)
+        outcomes.append(outcome._replace(pooled_over=() if rule.per_segment else keys))
+    return Verdict(outcomes, state.findings.rows, state.findings.dropped)
 
 
 def _check_applies(rule: Rule, state: State) -> None:
-    request = state.request
-    if rule.per_segment and not request.by:
-        raise InputError(f"The rule {rule.title!r} is about segments, but no `by` keys are given.")
+    if rule.per_segment and not state.key_names:
+        raise InputError(
+            f"The rule {rule.title!r} is about segments, but no `by` keys or slices are given."
+        )
     for key in rule.where:
-        if key not in request.by:
-            raise unknown("key in where:", key, request.by)
+        if key not in state.key_names:
+            raise unknown("key in where:", key, state.key_names)
+    if rule.min_positives:
+        state.require_labels("min_positives")
+    models = [*map(str, state.models)]
     for name in (rule.model, rule.baseline):
-        if name is not None and name not in state.models:
-            raise unknown("model", name, map(str, state.models))
-    if rule.baseline is not None and (reason := uncertainty.why_no_pairing(state)):
-        raise InputError(f"The rule {rule.title!r} cannot be judged. {reason}")
+        if name is not None and str(name) not in models:
+            raise unknown("model", name, models)
 
 
-def _results(state: State, rule: Rule) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The `metrics` row of each segment and model that a rule can be about, and its result."""
-    request = state.request
-    table, model = metrics(state, [rule.metric]), request.model_column
-    if rule.baseline is None:
-        low = -math.inf if rule.min is None else rule.min
-        high = math.inf if rule.max is None else rule.max
-        found = table[rule.metric].to_frame("value")
-        passed = pl.col("value").is_between(low, high)
-    else:
-        table = table.filter(table[model] != rule.baseline)
-        ask = uncertainty.Ask(state.measures([rule.metric]), rule.level, cluster=rule.cluster)
-        paired = uncertainty.compare(state, ask, rule.baseline, "holm")
-        found = paired.select(value="difference", lower="lower", upper="upper")
-        rising = resolve(rule.metric).metric.higher_is_better
-        passed = (pl.col("lower") if rising else -pl.col("upper")) >= -rule.margin
-    keys = [table[key] for key in request.by if key != model]
-    status = pl.when(passed).then(pl.lit("passed")).when(~passed).then(pl.lit("failed"))
-    return table, found.select(
-        (pl.struct(keys) if keys else pl.lit(None)).alias("segment"),
-        table[model].cast(pl.String).alias("model"),
-        table["n"],
-        pl.all(),
-        status=status.otherwise(pl.lit("undefined")),
-    )
-
-
-def _judge(state: State, rule: Rule) -> Outcome:
-    table, results = _results(state, rule)
-    large = (table["n"] >= rule.min_rows) & (table["positives"] >= rule.min_positives)
-    chosen = pl.repeat(True, table.height, eager=True)
-    if rule.model is not None:
-        chosen &= table[state.request.model_column] == rule.model
-    for key, wanted in rule.where.items():
-        candidates, chosen = chosen, chosen & False
-        for value in wanted if isinstance(wanted, list) else [wanted]:
-            named = key_values.matching(table[key], value) & candidates
-            if not (named & large).any():
+def _judge(state: State, rule: Rule, saved: Saved | None) -> Outcome:
+    model = state.request.model_column
+    try:
+        cases = Cases(state, rule, saved).judged()
+    except Missing as missing:
+        return Outcome(rule, pl.DataFrame(schema={"status": pl.String}), 0, str(missing))
+    large = (pl.col("rows") >= rule.min_rows) & (pl.col("positives") >= rule.min_positives)
+    cases = cases.with_columns(large=large.fill_null(True))
+    picks = {key: rule.where[key] for key in state.key_names if key in rule.where}
+    for key, wanted in [*([] if rule.model is None else [(model, rule.model)]), *picks.items()]:
+        column, chosen = cases["case"].struct.field(key), cases["large"] & False
+        for value in listed(wanted):
+            named = key_values.matching(column, value, state.request.untyped and key in picks)
+            if key in picks and not (named & cases["large"]).any():
                 problem = f"no segment that is large enough has {key} = {value!r}"
-                return Outcome(rule, results.clear(), 0, problem)
+                return Outcome(rule, _results(cases.clear(), model), 0, problem)
             chosen |= named
-    results, skipped = results.filter(chosen & large), int((chosen & ~large).sum())
-    if results.is_empty():
-        return Outcome(rule, results, skipped, "no segment matches it and is large enough")
-    return Outcome(rule, results, skipped, None)
+        cases = cases.filter(chosen)
+    results = _results(cases.filter("large"), model)
+    lacking = "no segment matches it and is large enough" if results.is_empty() else None
+    return Outcome(rule, results, cases.height - results.height, lacking)
+
+
+def _results(cases: pl.DataFrame, model: str) -> pl.DataFrame:
+    keys = cases["case"].struct.unnest()
+    segment = keys.drop(model).to_struct() if keys.width > 1 else pl.lit(None)
+    status = pl.col("passed").replace_strict({True: "passed", False: "failed"}, default="undefined")
+    return cases.select(
+        segment.alias("segment"),
+        keys[model].cast(pl.String).alias("model"),
+        "n",
+        *(name for name in ("value", "lower", "upper", "saved") if name in cases.columns),
+        status.alias("status"),
+        *(["reason"] if cases["reason"].count() else []),
+    )

@@ -2,40 +2,63 @@
 
 import math
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from fastclf.errors import InputError, check_choice, unknown
-from fastclf.measures import resolve
+from fastclf.inference.settings import Settings
+from fastclf.measures import Metric, resolve
 
-Source = str | PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+Rules = str | PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 DATA_KEYS = {
-    "label": str,
-    "score": str | list,
-    "by": str | list,
-    "weight": str,
+    **dict.fromkeys(("label", "weight", "group", "amount", "missing", "encoding", "sheet"), str),
+    **dict.fromkeys(("score", "by", "slices"), str | list),
+    **dict.fromkeys(("from_logits", "overall"), bool),
+    "slice_bins": int,
     "pos_label": str | int | float,
     "classes": list,
-    "higher_is_positive": bool,
-    "missing": str,
-    "encoding": str,
-    "sheet": str,
+    "higher_is_positive": bool | dict,
 }
 """What the `[data]` table may say of the file, for the command line."""
+
+_KINDS = {
+    "bounds": ("min", "max"),
+    "baseline": ("baseline", "margin", "level", "cluster"),
+    "contrast": ("over", "reference", "within", "margin", "min_ratio", "level", "cluster"),
+    "drift": ("over", "reference", "within", "max"),
+    "drop": ("max_drop",),
+}
+"""The keys that belong to each kind of rule. All other keys go with any."""
+
+_NUMBER = int | float
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("min", "max", "margin", "min_ratio", "max_drop", "level"), _NUMBER),
+    **dict.fromkeys(("min_rows", "min_positives"), int),
+    "where": dict,
+    "model": str | int,
+    "reference": object,
+    "within": str | list,
+}
 
 
 @dataclass(frozen=True)
 class Rule:
     metric: str
     name: str = ""
+    severity: str = "fail"
     min: float | None = None
     max: float | None = None
+    max_drop: float | None = None
     baseline: str | None = None
+    over: str | None = None
+    reference: Any = None
+    within: str | list[str] | None = None
     margin: float = 0.0
+    min_ratio: float | None = None
     level: float = 0.95
     cluster: str | None = None
     model: str | int | None = None
@@ -45,39 +68,60 @@ class Rule:
     min_positives: int = 0
 
     @property
+    def kind(self) -> str:
+        if self.metric == "psi":
+            return "drift"
+        if self.over is not None:
+            return "contrast"
+        if self.baseline is not None:
+            return "baseline"
+        return "bounds" if self.max_drop is None else "drop"
+
+    @property
+    def definition(self) -> Metric:
+        return resolve(self.metric).metric
+
+    @property
     def per_segment(self) -> bool:
-        implied = bool(self.where or self.min_rows or self.min_positives)
+        implied = bool(self.where or self.over or self.min_rows or self.min_positives)
         return self.scope == "segments" if self.scope else implied
 
     @property
     def demand(self) -> str:
-        if self.baseline is not None:
-            return f"no worse than {self.baseline} by more than {self.margin:g}"
-        bounds = [
-            f"{sign} {x:g}" for sign, x in ((">=", self.min), ("<=", self.max)) if x is not None
-        ]
-        return " and ".join(bounds)
+        reference = f"{self.over}={'+'.join(map(str, listed(self.reference)))}"
+        match self.kind:
+            case "contrast" if self.min_ratio is not None:
+                return f"at least {self.min_ratio:g} times as good as {reference}"
+            case "contrast" | "baseline":
+                return f"no worse than {self.baseline or reference} by more than {self.margin:g}"
+            case "drift":
+                return f"<= {self.max:g} against {reference}"
+            case "drop":
+                return f"no worse than saved by more than {self.max_drop:g}"
+        bounds = (">=", self.min), ("<=", self.max)
+        return " and ".join(f"{sign} {bound:g}" for sign, bound in bounds if bound is not None)
 
     @property
     def title(self) -> str:
         return self.name or f"{self.metric} {self.demand}"
 
 
-_NUMBER = int | float
-_TYPES: dict[str, Any] = dict.fromkeys(("min", "max", "margin", "level"), _NUMBER)
-_TYPES |= {"where": dict, "min_rows": int, "min_positives": int, "model": str | int}
+def listed(value: Any) -> list[Any]:
+    """One value or several."""
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def read(source: Source) -> tuple[list[Rule], dict[str, Any]]:
+def read(source: Rules) -> tuple[list[Rule], dict[str, Any]]:
     """The rules, and the `[data]` table, of a TOML file or of the same thing as Python objects."""
     document: Any = source
     if isinstance(source, str | PathLike):
         try:
             document = tomllib.loads(Path(source).read_text("utf-8-sig"))
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot read the rules in {str(source)!r}: {error}") from error
+        except (OSError, ValueError, RecursionError) as error:
+            reason = "they are nested too deeply." if isinstance(error, RecursionError) else error
+            raise InputError(f"Cannot read the rules in {str(source)!r}: {reason}") from None
     if not isinstance(document, Mapping):
-        document = {"rule": list(document)}
+        document = {"rule": list(document) if isinstance(document, Iterable) else document}
     _check_table(document, {"rule": list, "data": dict}, "the rules")
     _check_table(document.get("data", {}), DATA_KEYS, "[data]")
     if not document.get("rule"):
@@ -108,19 +152,48 @@ def _rule(table: Mapping[str, Any]) -> Rule:
     if "metric" not in table:
         raise InputError("It names no metric.")
     rule = Rule(**table)
-    resolve(rule.metric)
+    _check_keys(rule, set(table))
+    _check_values(rule)
     if "scope" in table:
         check_choice("scope", rule.scope, ["overall", "segments"])
-    if rule.where and not rule.per_segment:
-        raise InputError("where picks segments, so its scope cannot be 'overall'.")
-    if (rule.baseline is None) == (rule.min is None and rule.max is None):
-        raise InputError("It needs either min and/or max, or a baseline.")
-    if rule.baseline is None and (stray := {"margin", "level", "cluster"} & set(table)):
-        raise InputError(f"{min(stray)} only applies with a baseline.")
+    if (rule.where or rule.over) and not rule.per_segment:
+        raise InputError("where and over are about segments, so the scope cannot be 'overall'.")
+    ideal = None if rule.kind == "drift" else rule.definition.ideal
+    if ideal is not None and rule.kind in ("baseline", "contrast"):
+        raise InputError(
+            f"{rule.metric!r} is best at {ideal:g}, so a difference is neither better nor worse. "
+            "Give it a min and a max, or a max_drop."
+        )
+    return rule
+
+
+def _check_keys(rule: Rule, given: set[str]) -> None:
+    if rule.kind == "drift" and not given >= {"over", "reference", "max"}:
+        raise InputError("A rule on psi needs over, reference and max.")
+    if rule.kind == "contrast" and "reference" not in given:
+        raise InputError("over needs a reference: the value that the others are set against.")
+    own = _KINDS[rule.kind]
+    strays = sorted(given & {key for keys in _KINDS.values() for key in keys} - set(own))
+    if rule.kind == "bounds" and not given & set(own):
+        raise InputError("It needs either min and/or max, a baseline, over or max_drop.")
+    if strays and rule.kind == "bounds":
+        needed = "a baseline or over" if strays[0] in _KINDS["baseline"] else "over"
+        raise InputError(f"{strays[0]} only applies with {needed}.")
+    if strays:
+        raise InputError(f"{strays[0]} does not go with {own[0]} here. Write a rule for each.")
+    if given >= {"margin", "min_ratio"}:
+        raise InputError("It has both margin and min_ratio. Write a rule for each.")
+
+
+def _check_values(rule: Rule) -> None:
+    check_choice("severity", rule.severity, ["fail", "warn"])
+    Settings(rule.level)
     if rule.min is not None and rule.max is not None and rule.min > rule.max:
         raise InputError("Its min is above its max.")
-    if not 0 <= rule.margin < math.inf:
-        raise InputError("margin is how much worse a model may be, so it must be 0 or more.")
+    for key, allowance in (("margin", rule.margin), ("max_drop", rule.max_drop or 0)):
+        if not 0 <= allowance < math.inf:
+            raise InputError(f"{key} is how much worse a result may be, so it must be 0 or more.")
+    if rule.min_ratio is not None and not 0 < rule.min_ratio < math.inf:
+        raise InputError("min_ratio must be above 0, such as 0.8.")
     if rule.model is not None and rule.model == rule.baseline:
         raise InputError("Its model is its own baseline.")
-    return rule

@@ -8,9 +8,10 @@ from typing import Any
 
 import polars as pl
 
-_SCORES = ("threshold", "min_score", "max_score", "score")
+_SCORES = ("threshold", "min_score", "max_score", "from_score", "to_score", "score")
 _COUNTS = ("n", "positives", "negatives", "tp", "fp", "fn", "tn")
-_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_FORMULA = r"(\s*[=+\-@]|[\t\r])"
+_NEGATIVE = r"^-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 
 
 def printable(text: str) -> str:
@@ -31,7 +32,7 @@ def _speller(column: str, sample: Any, exact: bool, digits: int) -> Callable[[An
         return str
     if isinstance(sample, int):
         return "{:,}".format
-    if column in ("p_value", "p_adjusted"):
+    if column in ("p_value", "p_adjusted") or column.endswith("_p"):
         return lambda value: f"{value:.3g}" if value else "<1e-300"
     if column in _COUNTS:
         return lambda value: (
@@ -84,15 +85,25 @@ def as_json(frame: pl.DataFrame) -> str:
     return json.dumps(rows, ensure_ascii=False) + "\n"
 
 
+def plain(series: pl.Series) -> pl.Series:
+    """As text, if its type is one that only Parquet can hold."""
+    if series.dtype.is_nested() or series.dtype in (pl.Binary, pl.Duration):
+        spelt = [value if value is None else str(value) for value in series.to_list()]
+        return pl.Series(series.name, spelt, pl.String)
+    return series.cast(pl.String) if series.dtype in (pl.Categorical, pl.Enum) else series
+
+
 def without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, headers too."""
-    safe = []
-    for series in frame:
-        if series.dtype.is_nested() or series.dtype in (pl.Binary, pl.Duration):
-            series = pl.Series(
-                series.name, [v if v is None else str(v) for v in series.to_list()], pl.String
-            )
-        if series.dtype in (pl.String, pl.Categorical, pl.Enum):
-            series = series.cast(pl.String).str.replace(_FORMULA, "'$1")
-        safe.append(series.alias(re.sub(_FORMULA, r"'\1", series.name)))
-    return pl.DataFrame(safe)
+    safe = [_escaped(s) if s.dtype == pl.String else s for s in map(plain, frame)]
+    return pl.DataFrame(dict(zip(_escaped(pl.Series(frame.columns)), safe, strict=True)))
+
+
+def _escaped(texts: pl.Series) -> pl.Series:
+    is_number = texts.str.contains(_NEGATIVE).fill_null(False)
+    return texts.zip_with(is_number, texts.str.replace(f"^{_FORMULA}", "'$1"))
+
+
+def unescaped(texts: pl.Series) -> pl.Series:
+    """Undoes `without_formulas`."""
+    return texts.str.replace(f"^'{_FORMULA}", "$1")

@@ -1,0 +1,153 @@
+"""A saved `metrics()` table, in any exact format that `fastclf evaluate` writes."""
+
+import json
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from fastclf.errors import InputError, InputTypeError, listing
+from fastclf.output import text
+
+_EXACT = (".parquet", ".csv", ".tsv", ".json", ".xlsx")
+
+
+class Missing(Exception):  # noqa: N818
+    """The saved table has nothing for a rule, which therefore fails."""
+
+
+class Saved:
+    def __init__(self, source: Any) -> None:
+        if not isinstance(source, pl.DataFrame | str | PathLike):
+            raise InputTypeError(
+                f"against takes a metrics() table or its path, not {type(source).__name__}."
+            )
+        table = source if isinstance(source, pl.DataFrame) else read(Path(source))
+        models = [i for i, name in enumerate(table.columns) if name in ("model", "class")]
+        if not models:
+            raise InputError(
+                "The saved table has no `model` or `class` column. Save the result of metrics(), "
+                "or of `fastclf evaluate`."
+            )
+        self._table, self._leading = table, table.columns[: models[-1] + 1]
+
+    def beside(self, cases: pl.DataFrame, metric: str) -> pl.DataFrame:
+        """The cases of both sides, with the metric's `saved` value."""
+        ours = cases["case"].struct.unnest()
+        table = self._rows(ours.columns)
+        if metric not in table.columns:
+            raise Missing(f"the saved table has no column {metric!r}")
+        mine, theirs = zip(*(_alike(key, table[key.name]) for key in ours), strict=True)
+        saved = pl.DataFrame(theirs).to_struct("case").to_frame()
+        if (repeats := saved.filter(saved["case"].is_duplicated())).height:
+            raise InputError(f"The saved table has several rows for {repeats.item(0, 0)}.")
+        sizes = {"saved_rows": "n", "saved_positives": "positives"}
+        numbers = {new: _numbers(table, old) for new, old in {"saved": metric, **sizes}.items()}
+        both = cases.with_columns(pl.DataFrame(mine).to_struct("case")).join(
+            saved.with_columns(**numbers),
+            "case",
+            "full",
+            nulls_equal=True,
+            coalesce=True,
+            maintain_order="left_right",
+        )
+        # A segment that has gone is as large as it was.
+        sized = (pl.coalesce(name, f"saved_{name}") for name in ("rows", "positives"))
+        return both.with_columns(sized).drop(*sizes)
+
+    def _rows(self, names: Sequence[str]) -> pl.DataFrame:
+        """Those for cases that these columns tell apart: the segments' rows, or the pooled ones."""
+        table, is_pooled = self._table, len(names) == 1
+        if "overall" in table.columns and "overall" not in names:
+            table = table.filter(convert(table["overall"], pl.Boolean()) == is_pooled)
+        keys = [name for name in self._leading if name not in names]
+        if absent := [name for name in names if name not in table.columns]:
+            raise Missing(f"the saved table has no column {absent[0]!r}")
+        if keys and not is_pooled:
+            raise Missing(f"the saved table is split by {listing(keys)} too")
+        if table.is_empty() or any(table[key].count() for key in keys):
+            remedy = "pooled rows: save it with overall" if is_pooled else "segments"
+            raise Missing(f"the saved table has no {remedy}")
+        return table
+
+
+def read(path: Path) -> pl.DataFrame:
+    """Columns are text, unless the format has types."""
+    suffix = path.suffix.lower()
+    if suffix not in _EXACT:
+        raise InputError(
+            f"Cannot read {str(path)!r} as a saved table. Text and Markdown tables are rounded, so "
+            f"save it as one of {', '.join(_EXACT)}."
+        )
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with path.open("rb") as file:
+            if suffix == ".parquet":
+                return pl.read_parquet(file)
+            if suffix == ".json":
+                records = json.load(file)
+                table = _as_text([*records[0]], [[*record.values()] for record in records])
+            elif suffix == ".xlsx":
+                header, *rows = (
+                    CalamineWorkbook.from_filelike(file).get_sheet_by_index(0).iter_rows()
+                )
+                table = _as_text(header, [[None if c == "" else c for c in row] for row in rows])
+            else:
+                separator = "\t" if suffix == ".tsv" else ","
+                table = pl.read_csv(file, separator=separator, infer_schema=False)
+    except (pl.exceptions.PolarsError, CalamineError, *_MISSHAPEN) as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"Cannot read {str(path)!r} as a saved table: {reason}") from error
+    names = text.unescaped(pl.Series(table.columns))
+    return table.rename(dict(zip(table.columns, names, strict=True)))
+
+
+_MISSHAPEN = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+def _as_text(header: Sequence[Any], rows: Sequence[Sequence[Any]]) -> pl.DataFrame:
+    def spelt(cell: Any) -> str | None:
+        if cell is None or isinstance(cell, str):
+            return cell
+        return json.dumps(cell, default=str).removesuffix(".0")
+
+    schema = dict.fromkeys(map(str, header), pl.String)
+    return pl.DataFrame([[*map(spelt, row)] for row in rows], schema, orient="row")
+
+
+def convert(saved: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """A column as it was before it was written, with null for what cannot be of that type."""
+    if saved.dtype == dtype:
+        return saved
+    spelt = text.plain(saved).cast(pl.String)
+    if dtype == pl.Boolean:
+        return spelt.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
+    try:
+        if dtype == pl.Time:
+            return spelt.str.to_time()
+        if dtype in (pl.Date, pl.Datetime):
+            zone = getattr(dtype, "time_zone", None)
+            spelt = spelt.str.to_datetime(
+                time_unit=getattr(dtype, "time_unit", None), time_zone=zone
+            )
+        return spelt.cast(dtype)
+    except pl.exceptions.PolarsError:
+        return pl.Series(saved.name, dtype=dtype).clear(len(saved))
+
+
+def _alike(ours: pl.Series, saved: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Both sides of a key in one dtype: ours if every saved value fits it, or else text."""
+    if ours.dtype != pl.String and (typed := convert(saved, ours.dtype)).count() == saved.count():
+        return ours, typed
+    ours, saved = (text.plain(key).cast(pl.String) for key in (ours, saved))
+    is_exact = saved.is_in(ours.implode()).fill_null(True)
+    return ours, saved.zip_with(is_exact, text.unescaped(saved))
+
+
+def _numbers(table: pl.DataFrame, name: str) -> pl.Expr | pl.Series:
+    if name not in table.columns:
+        return pl.lit(None, pl.Float64)
+    return table[name].cast(pl.Float64, strict=False).fill_nan(None)
