@@ -28,6 +28,7 @@ BASELINE = Path(__file__).with_name("baseline.json")
 ROWS = 1_000_000
 TOLERANCE = 1.5
 PAIRS, ATTEMPTS = 15, 4
+PATIENCE = 1.5  # seconds after which a slow job gets no more turns
 
 
 def seconds(call):
@@ -39,7 +40,10 @@ def seconds(call):
 def cost(call, sort):
     """The ratio of best times, with job and yardstick taking turns."""
     call()
-    own, unit = zip(*((seconds(call), seconds(sort)) for _ in range(PAIRS)), strict=True)
+    own, unit = [], []
+    while len(own) < PAIRS and sum(own) < PATIENCE:
+        own.append(seconds(call))
+        unit.append(seconds(sort))
     return min(own) / min(unit)
 
 

@@ -1,10 +1,20 @@
 """The jobs that asv, pytest-benchmark and the gate all time. Each makes its data, then a call."""
 
+import subprocess
+import sys
+
 import numpy as np
 
 import fastclf as fc
 from benchmarks import workloads
 from fastclf import metrics
+
+BATCH = 4096
+WHOLE_JOB = """
+import fastclf as fc
+ev = fc.evaluate("data.parquet", label="y", score="s", by={by})
+print(ev.metrics("roc_auc")["roc_auc"].mean())
+"""
 
 
 def _on_arrays(call):
@@ -32,6 +42,42 @@ def five_answers(ev):
     return ev.metrics("roc_auc", "average_precision", "ks"), ev.lift(), ev.best_threshold("f1")
 
 
+def bands(ev):
+    return ev.bands(edges=np.linspace(0.05, 0.45, 9).tolist())
+
+
+def payoff(ev):
+    return ev.best_threshold(fc.Payoff(fp=-1, tp_amount=5))
+
+
+def weak_slices(data):
+    return fc.weak_slices(data, label="y", score="s", features=list(workloads.FEATURES))
+
+
+def accumulated(batches):
+    accumulator = fc.Accumulator()
+    for y, s in batches:
+        accumulator.update(y, s)
+    return auc(accumulator.evaluate())
+
+
+def _whole_job(rows):
+    """A new process, from Parquet to the AUC of 100 text keys."""
+    folder = workloads.parquet(workloads.frame(rows, 100, "text")).parent
+    command = sys.executable, "-c", WHOLE_JOB.format(by=["g"])
+    return lambda: subprocess.check_output(command, cwd=folder)
+
+
+def _slices(rows):
+    data, names = workloads.featured(rows), list(workloads.FEATURES)
+    return lambda: auc(fc.evaluate(data, label="y", score="s", slices=[*names, tuple(names[-2:])]))
+
+
+def _classes(rows):
+    y, scores = workloads.classes(rows // 100, 100)
+    return lambda: auc(fc.evaluate_arrays(y, scores, classes=range(100)))
+
+
 def _small_aucs(rows):
     y, s, _ = workloads.arrays(rows)
     batches = [(y[i : i + 1000], s[i : i + 1000]) for i in range(0, rows, 1000)]
@@ -55,6 +101,11 @@ JOBS = {
     "five_answers": _on_frame(five_answers),
     "small_segments": _on_frame(auc, 10),
     "text_segments": _on_frame(auc, 1000, "text"),
+    "zipf_ids": _on_frame(auc, 10, "zipf ids"),
+    "text_ids": _on_frame(auc, 10, "text ids"),
+    "slices": _slices,
+    "classes": _classes,
+    "whole_job": _whole_job,
     "paired_delong": _on_frame(lambda ev: ev.compare("roc_auc", baseline="s"), models=2),
     "bootstrap": _bootstrap,
     "expression": _expression,

@@ -5,8 +5,12 @@ python -m benchmarks.memory
 
 import ctypes
 import gc
+import itertools
 import re
 from pathlib import Path
+
+import fastclf as fc
+from benchmarks import workloads
 
 ROWS = 10_000_000
 
@@ -32,26 +36,26 @@ CASES = {
     "10,000 keys": (10_000, "integer", None),
     "1,000,000 keys": (1_000_000, "integer", None),
     "10,000 text keys": (10_000, "text", None),
+    "1,000,000 32-character ids": (1_000_000, "text ids", None),
     "100,000 keys of Zipf sizes": (100_000, "zipf", None),
     "10,000 keys, weighted": (10_000, "integer", "w"),
     "1,000,000 keys, weighted": (1_000_000, "integer", "w"),
 }
 
-if __name__ == "__main__":
-    import fastclf as fc
-    from benchmarks import workloads
 
+def report(title, data, **options):
+    def call(*names):
+        return lambda: fc.evaluate(data, label="y", score="s", **options).metrics(*names)
+
+    peaks = (extra_peak(call(*names)) / ROWS for names in (["roc_auc"], []))
+    print(f"| {title} | {' | '.join(f'{peak:.1f}' for peak in peaks)} |", flush=True)
+
+
+if __name__ == "__main__":
     print("| 10M rows | AUC | the five default metrics |\n| --- | --- | --- |")
     for title, (segments, keys, weight) in CASES.items():
-        data = workloads.frame(ROWS, segments, keys)
-        options = {
-            "label": "y",
-            "score": "s",
-            "by": "g" if segments > 1 else None,
-            "weight": weight,
-        }
-        peaks = (
-            extra_peak(lambda d=data, o=options, n=names: fc.evaluate(d, **o).metrics(*n)) / ROWS
-            for names in (["roc_auc"], [])
-        )
-        print(f"| {title} | {' | '.join(f'{peak:.1f}' for peak in peaks)} |", flush=True)
+        by = "g" if segments > 1 else None
+        report(title, workloads.frame(ROWS, segments, keys), by=by, weight=weight)
+    data, names = workloads.featured(ROWS), list(workloads.FEATURES)
+    report("16 slicings", data, slices=names)
+    report("their 120 crosses", data, slices=list(itertools.combinations(names, 2)))

@@ -4,18 +4,25 @@ import math
 import time
 
 
-def race(calls, seconds=2.0, rounds=3):
-    """Each call's best time. They take turns, so that a slow spell hits them all."""
-    best = dict.fromkeys(calls, math.inf)
+def race(calls, seconds=2.0, rounds=3, patience=math.inf, check=None):
+    """Each call's best time. They take turns, so that a slow spell hits them all.
+
+    One that has taken `patience` seconds in all sits out the later rounds. `check` is given each
+    call's name and first result.
+    """
+    best, spent = dict.fromkeys(calls, math.inf), dict.fromkeys(calls, 0.0)
     for _ in range(rounds):
         for name, call in calls.items():
             deadline = time.perf_counter() + seconds / rounds / len(calls)
-            while True:
+            while spent[name] < patience:
                 start = time.perf_counter()
                 result = call()
                 stop = time.perf_counter()
+                if check and not spent[name]:
+                    check(name, result)
                 del result
                 best[name] = min(best[name], stop - start)
+                spent[name] += stop - start
                 if stop > deadline:
                     break
     return best

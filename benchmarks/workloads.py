@@ -1,10 +1,18 @@
 """Seeded inputs, shared by the peer comparison, the gate, asv and pytest-benchmark."""
 
+import atexit
 import functools
+import shutil
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+M = 1_000_000
+FEATURES = {
+    f"f{i}": n for i, n in enumerate((2, 2, 3, 4, 5, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 50))
+}
 SCORE_SHAPES = (
     "plain",
     "float32",
@@ -14,6 +22,10 @@ SCORE_SHAPES = (
     "constant",
     "rare",
     "balanced",
+    "integers",
+    "saturated",
+    "mostly zero",
+    "narrow",
 )
 KEY_SHAPES = (
     "integer",
@@ -87,3 +99,36 @@ def columns(data):
         "score": [name for name in data.columns if name.startswith("s")],
         "by": by,
     }
+
+
+def featured(rows, dtype=None):
+    """Columns `y` and `s`, and `FEATURES` as Enums or `dtype`. One cross of them ranks backwards."""
+    y, s, _ = arrays(rows)
+    random = np.random.default_rng(1)
+    codes = {name: random.integers(0, count, rows, np.uint8) for name, count in FEATURES.items()}
+    columns = {"y": y, "s": np.where((codes["f3"] == 1) & (codes["f4"] == 2), 1 - s, s)}
+    for name, count in FEATURES.items():
+        values = [f"value {i}" for i in range(count)]
+        columns[name] = pl.Series(values, dtype=dtype or pl.Enum(values)).gather(codes[name])
+    return pl.DataFrame(columns)
+
+
+def classes(rows, count):
+    """Labels from 0 to `count`, and a row of float32 probabilities for each."""
+    random = np.random.default_rng(0)
+    y, scores = np.arange(rows) % count, random.standard_normal((rows, count), np.float32)
+    scores[np.arange(rows), y] += 2
+    np.exp(scores, out=scores)
+    return y, scores / scores.sum(axis=1, keepdims=True)
+
+
+def scratch():
+    """A new folder that lasts as long as this process."""
+    folder = tempfile.mkdtemp(prefix="fastclf-benchmark-")
+    atexit.register(shutil.rmtree, folder)
+    return Path(folder)
+
+
+def parquet(data):
+    data.write_parquet(path := scratch() / "data.parquet")
+    return path

@@ -1,0 +1,1 @@
+"""fastclf beside its peers: `python -m benchmarks.peers`."""

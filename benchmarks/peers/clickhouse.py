@@ -1,0 +1,38 @@
+"""ClickHouse in its best form."""
+
+import functools
+
+import chdb
+import polars as pl
+
+AUC = "arrayROCAUC(groupArray(s), groupArray(y))"
+# It would size its hash table by an earlier run of the same query, though that had other data.
+SETTINGS = "collect_hash_table_stats_during_aggregation = 0"
+
+
+@functools.cache
+def _connection():
+    connection = chdb.connect(":memory:")
+    connection.query(f"set {SETTINGS}")
+    return connection
+
+
+def load(data):
+    """Make `data` the table `t`, in ClickHouse's own memory, which it reads faster than Arrow.
+
+    Enums and categoricals go in as their integers, so that it has no text to hash.
+    """
+    coded = [name for name, dtype in data.schema.items() if dtype in (pl.Enum, pl.Categorical)]
+    data = data.with_columns(pl.col("y").cast(pl.UInt8), pl.col(coded).to_physical())
+    arrow = data.to_arrow()  # noqa: F841, since ClickHouse finds it by name
+    columns = ", ".join(f"{name} {dtype}" for name, dtype in data.schema.items())
+    _connection().query(f"create or replace table t ({columns}) engine = Memory")
+    _connection().query("insert into t select * from Python(arrow)")
+
+
+def query(text):
+    return _connection().query(text, "ArrowTable")
+
+
+def auc_by(keys):
+    return query(f"select {keys}, {AUC} as roc_auc from t group by {keys}")

@@ -1,0 +1,71 @@
+"""What further work costs, in units of simpler work of our own."""
+
+import polars as pl
+
+import fastclf as fc
+from benchmarks import jobs, workloads
+from benchmarks.peers.contest import cost
+from benchmarks.workloads import FEATURES, M
+
+
+def questions():
+    data = workloads.featured(10 * M).with_columns(amount=workloads.arrays(10 * M)[2])
+    texts = workloads.featured(10 * M, pl.String)
+
+    def evaluate(data=data, **options):
+        return fc.evaluate(data, label="y", score="s", **options)
+
+    calls = {
+        "AUC, AP, KS, deciles and best F1": lambda: jobs.five_answers(evaluate()),
+        "`bands`": lambda: jobs.bands(evaluate()),
+        "Best payoff by amount": lambda: jobs.payoff(evaluate(amount="amount")),
+        "`calibration_test`": lambda: evaluate().calibration_test(),
+        "16 slicings by text": lambda: jobs.auc(evaluate(texts, slices=list(FEATURES))),
+        "Weak slices, 16 features, depth 2": lambda: jobs.weak_slices(data),
+    }
+    for title, call in calls.items():
+        cost(f"{title}, 10M", call, "one AUC", lambda: jobs.auc(evaluate()))
+
+
+def inference():
+    def evaluate(data, by=None):
+        return fc.evaluate(data, label="y", score=["s", "s1"], by=by)
+
+    def delong(data, by=None, **options):
+        return lambda: evaluate(data, by).compare("roc_auc", baseline="s", **options)
+
+    small, large = (workloads.frame(rows, 100_000, models=2) for rows in (M, 10 * M))
+    cost(
+        "Default `compare`, 1M",
+        lambda: evaluate(small).compare(baseline="s"),
+        "`metrics`",
+        lambda: evaluate(small).metrics(),
+    )
+    cost("Paired AUC, 100k clusters, 1M", delong(small, cluster="g"), "unclustered", delong(small))
+    for title, by in {"Paired AUC, 10M": None, "Paired AUC by 100k keys, 10M": "g"}.items():
+        cost(title, delong(large, by), "the AUCs", lambda by=by: jobs.auc(evaluate(large, by)))
+
+
+def files():
+    data = workloads.frame(10 * M, 100).drop("w").cast({"y": pl.Int8})
+    options = workloads.columns(data)
+    forms = {"parquet": "Parquet", "ipc": "Arrow IPC", "csv": "CSV", "ndjson": "JSON Lines"}
+    for form, title in forms.items():
+        getattr(data, f"write_{form}")(path := workloads.scratch() / f"data.{form}")
+        scan = getattr(pl, f"scan_{form}")
+        cost(
+            f"AUC by 100 keys from {title}, 10M",
+            lambda path=path: jobs.auc(fc.evaluate(path, **options)),
+            "Polars' read, then ours",
+            lambda path=path, scan=scan: jobs.auc(fc.evaluate(scan(path).collect(), **options)),
+        )
+        path.unlink()
+
+
+def growth():
+    small = jobs.JOBS["auc"](M)
+    for millions in (10, 100):
+        large = jobs.JOBS["auc"](millions * M)
+        cost(f"AUC, {millions}M", large, "a tenth of the rows", small)
+        small = large
+    workloads.arrays.cache_clear()

@@ -1,0 +1,78 @@
+"""Segments and groups."""
+
+import numpy as np
+import polars as pl
+import polars_ds
+
+import fastclf as fc
+from benchmarks import jobs, workloads
+from benchmarks.peers import clickhouse
+from benchmarks.peers.contest import contest
+from benchmarks.workloads import M
+
+
+def by_key(table):
+    table = pl.DataFrame(table)
+    keys = [name for name in ("g", "h") if name in table.columns]
+    return table.sort(pl.col(keys).to_physical())["roc_auc"].to_numpy()
+
+
+def segment_auc(title, count, keys="integer", shape="plain"):
+    data = workloads.frame(10 * M, count, keys, shape=shape).drop("w")
+    options = workloads.columns(data)
+    clickhouse.load(data)
+    contest(
+        f"AUC by {title}, 10M",
+        lambda: jobs.auc(fc.evaluate(data, **options)),
+        {"ClickHouse": lambda: clickhouse.auc_by(", ".join(options["by"]))},
+        by_key,
+    )
+
+
+def segments():
+    for count, size in {100: "100", 10_000: "10k", 100_000: "100k", M: "1M"}.items():
+        segment_auc(f"{size} integer keys", count)
+    segment_auc("Zipf(1.2) 64-bit ids", 1, "zipf ids")
+    segment_auc("10k text keys", 10_000, "text")
+    segment_auc("1M 32-character ids", M, "text ids")
+
+
+def key_shapes():
+    for keys in ("zipf", "sparse", "two keys", "categorical"):
+        segment_auc(f"100k keys, {keys}", 100_000, keys)
+    segment_auc("100k keys, logits", 100_000, shape="logits")
+    segment_auc("1M short text keys", M, "text")
+
+
+def gauc():
+    each = f"select {clickhouse.AUC} as a, count() as n from t group by g"
+    mean = f"select sum(a * n) / sum(n) as gauc from ({each}) where not isNaN(a)"
+    for keys, title in {"integer": "integer ids", "text ids": "32-character ids"}.items():
+        data = workloads.frame(10 * M, M, keys).drop("w")
+        clickhouse.load(data)
+        contest(
+            f"GAUC of 1M users, {title}, 10M",
+            lambda data=data: fc.evaluate(data, label="y", score="s", group="g").metrics("gauc"),
+            {"ClickHouse": lambda: clickhouse.query(mean)},
+            lambda table: np.asarray(table["gauc"]),
+        )
+
+
+def expressions():
+    y, positives = pl.col("y"), pl.col("y").sum().cast(pl.Float64)
+    wins = (pl.col("s").rank() * y).sum() - positives * (positives + 1) / 2
+    others = {
+        "Polars rank formula": wins / (positives * (pl.len() - positives)),
+        "polars-ds": polars_ds.query_roc_auc(y.cast(pl.UInt32), "s"),
+    }
+    for count, size in {100: "100", 10_000: "10k", M: "1M"}.items():
+        data = workloads.frame(10 * M, count)
+
+        def run(expression, data=data):
+            return lambda: data.group_by("g").agg(roc_auc=expression)
+
+        peers = {name: run(expression) for name, expression in others.items()}
+        if count == M:
+            del peers["polars-ds"]  # which takes 0.6 ms a group
+        ours = run(fc.expr("roc_auc", label="y", score="s"))
+        contest(f"`fc.expr`, {size} groups, 10M", ours, peers, by_key)
