@@ -21,17 +21,21 @@ class Numbering:
     """
 
     def __init__(self) -> None:
-        self.count, self._bits = 0, 10
+        self.count, self._bits = 0, 12
         self._slots = np.zeros(2 << self._bits, np.int64)
         self._distinct: Array = np.empty(0, np.int64)
+        self._firsts = np.empty(BATCH, np.int64)  # kept, since fresh pages cost more than the work
 
     @property
     def distinct(self) -> Array:
         return self._distinct[: self.count]
 
     def add(self, batch: Array, codes: Array) -> IntArray:
-        """Write each value's number in `codes`. Returns where in the batch the new ones are."""
-        identities, firsts = frozen(self._identify(batch)), np.empty(len(batch), np.int64)
+        """Write each value's number in `codes`. Returns where in the batch the new ones are.
+
+        That array is overwritten by the next call.
+        """
+        identities, firsts = frozen(self._identify(batch)), self._firsts
         known, done = self.count, 0
         while True:
             done, self.count = _number(
@@ -41,19 +45,17 @@ class Numbering:
                 break
             self._grow()
         firsts = firsts[: self.count - known]
-        new = batch.take(firsts, axis=0)
-        if not known:
-            self._distinct = new
-        elif self.count > len(self._distinct):
-            self._distinct = np.resize(self._distinct, (2 * self.count, *new.shape[1:]))
-        self._distinct[known : self.count] = new
+        if self.count > len(self._distinct):
+            old, self._distinct = self._distinct, np.empty((4 * self.count, *batch.shape[1:]), "i8")
+            self._distinct.ravel()[: old[:known].size] = old[:known].ravel()
+        self._distinct[known : self.count] = batch.take(firsts, axis=0)
         return firsts
 
     def _identify(self, batch: Array) -> IntArray:
         return batch
 
     def _grow(self) -> None:
-        self._bits += 2 if self._bits < 20 else 1
+        self._bits += 3 if self._bits < 21 else 1  # moving is dearer than room, up to 32 MB
         old, self._slots = self._slots, np.zeros(2 << self._bits, np.int64)
         _move(old, self._slots, self._bits)
 
@@ -94,19 +96,22 @@ def find_distinct(
     rows, places = [firsts], [np.arange(len(firsts), dtype=np.uint32)]
     for numbering, firsts in others:
         places.append(np.empty(len(firsts), np.uint32))
-        rows.append(firsts[whole.add(numbering.distinct, places[-1])])
+        for at in batches_of(slice(0, len(firsts))):
+            rows.append(firsts[at][whole.add(numbering.distinct[at], places[-1][at])])
     meanings = list(zip(stripes, places, strict=True))
     return Distinct(whole.distinct, np.concatenate(rows), numbers, meanings)
 
 
 def distinct_integers(values: Array) -> Distinct:
     """They come back as int64, so those of a uint64 column may have wrapped around."""
+    return find_distinct(
+        len(values),
+        lambda rows: (values[at].astype(np.int64, copy=False) for at in batches_of(rows)),
+    )
 
-    def batches(at: slice) -> Iterable[IntArray]:
-        for start in range(at.start, at.stop, BATCH):
-            yield values[start : min(start + BATCH, at.stop)].astype(np.int64, copy=False)
 
-    return find_distinct(len(values), batches)
+def batches_of(rows: slice) -> list[slice]:
+    return [slice(i, min(i + BATCH, rows.stop)) for i in range(rows.start, rows.stop, BATCH)]
 
 
 def ranks_of(order: Array) -> Array:

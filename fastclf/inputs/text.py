@@ -29,6 +29,10 @@ class CollisionError(Exception):
 class _TextNumbering(Numbering):
     """Numbers the hashes, and then checks every row against the first that had its number."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._hashes = np.empty(BATCH, np.int64)
+
     def add(self, batch: Array, codes: Array) -> IntArray:
         firsts = super().add(batch, codes)
         if not _agree(frozen(batch), codes, self.distinct):
@@ -36,24 +40,24 @@ class _TextNumbering(Numbering):
         return firsts
 
     def _identify(self, batch: Array) -> IntArray:
-        hashes = np.empty(len(batch), np.int64)
-        _hash(frozen(batch), hashes)
-        return hashes
+        _hash(frozen(batch), self._hashes)
+        return self._hashes[: len(batch)]
 
 
 def distinct_texts(column: pl.Series, loans: ExitStack) -> Distinct:
     """A null is one more value. The values point into memory that lasts until `loans` closes."""
 
     def batches(at: slice) -> Iterator[IntArray]:
-        done = at.start
+        done, located = at.start, np.empty((BATCH, 2), np.int64)
         for views, buffers in string_views(column[at], loans):
             for start in range(0, len(views), BATCH):
                 texts = views[start : start + BATCH]
-                if len(buffers) or column.has_nulls():
+                if column.has_nulls():  # whose views may hold anything
                     texts = texts.copy()
-                    if column.has_nulls():  # whose views may hold anything
-                        texts[column.slice(done, len(texts)).is_null().to_numpy()] = 0, _NULL
-                    _locate(texts, buffers)
+                    texts[column.slice(done, len(texts)).is_null().to_numpy()] = 0, _NULL
+                if len(buffers):
+                    _locate(frozen(texts), buffers, located)
+                    texts = located[: len(texts)]
                 done += len(texts)
                 yield texts
 
@@ -68,11 +72,13 @@ def leads(texts: IntArray) -> Array:
 
 
 @kernel
-def _locate(views: IntArray, buffers: IntArray) -> None:
-    """Turn the second word of each long view, [ buffer | offset ], into an address."""
+def _locate(views: IntArray, buffers: IntArray, texts: IntArray) -> None:
+    """Copy the views, turning a long one's [ offset | buffer ] into an address."""
     for i in range(len(views)):
-        if views[i, 0] & _LOW_HALF > _INLINE:
-            views[i, 1] = buffers[views[i, 1] & _LOW_HALF] + (views[i, 1] >> 32 & _LOW_HALF)
+        head, rest = views[i, 0], views[i, 1]
+        if head & _LOW_HALF > _INLINE:
+            rest = buffers[rest & _LOW_HALF] + (rest >> 32 & _LOW_HALF)
+        texts[i, 0], texts[i, 1] = head, rest
 
 
 @kernel
@@ -93,11 +99,10 @@ def _hash(texts: IntArray, hashes: IntArray) -> None:
 @kernel
 def _agree(texts: IntArray, codes: Array, distinct: IntArray) -> bool:
     """Whether each text is the one that its code stands for."""
-    differences, words = 0, distinct.ravel()
     many = len(distinct) > 1 << 14  # too many for the cache
     for i in range(len(texts)):
         if many and i + 2 * AHEAD < len(texts):
-            prefetch(words, 2 * codes[i + 2 * AHEAD])
+            prefetch(distinct, 2 * codes[i + 2 * AHEAD])
             if texts[i + AHEAD, 0] & _LOW_HALF > _INLINE:
                 soon = words_at(distinct[codes[i + AHEAD], 1])
                 prefetch(soon, 0)
@@ -105,14 +110,22 @@ def _agree(texts: IntArray, codes: Array, distinct: IntArray) -> bool:
         head, ours, theirs = texts[i, 0], texts[i, 1], distinct[codes[i], 1]
         if head != distinct[codes[i], 0]:
             return False
-        if head & _LOW_HALF > _INLINE:
-            offset, end = 0, (head & _LOW_HALF) - 8
-            while offset < end and words_at(ours + offset)[0] == words_at(theirs + offset)[0]:
-                offset += 8
-            offset = min(offset, end)
-            ours, theirs = words_at(ours + offset)[0], words_at(theirs + offset)[0]
-        differences |= ours ^ theirs
-    return differences == 0
+        # Rows read from a Parquet dictionary share their bytes, and then the address is enough.
+        if ours != theirs and not _same_bytes(ours, theirs, head & _LOW_HALF):
+            return False
+    return True
+
+
+@helper
+def _same_bytes(ours: int, theirs: int, length: int) -> bool:
+    """Of two texts of one length whose second words differ."""
+    if length <= _INLINE:
+        return False
+    offset, end = 0, length - 8
+    while offset < end and words_at(ours + offset)[0] == words_at(theirs + offset)[0]:
+        offset += 8
+    offset = offset if offset < end else end
+    return bool(words_at(ours + offset)[0] == words_at(theirs + offset)[0])
 
 
 @helper
