@@ -73,6 +73,25 @@ def _slices(rows):
     return lambda: auc(fc.evaluate(data, label="y", score="s", slices=[*names, tuple(names[-2:])]))
 
 
+def _weak_slices(rows):
+    data = workloads.featured(rows // 10)
+    return lambda: weak_slices(data)
+
+
+def _batches(rows):
+    y, s, _ = workloads.arrays(rows)
+    batches = [(y[i : i + BATCH], s[i : i + BATCH]) for i in range(0, rows, BATCH)]
+    return lambda: accumulated(batches)
+
+
+def _groups(name):
+    def job(rows):
+        data = workloads.frame(rows, rows // 20)
+        return lambda: fc.evaluate(data, label="y", score="s", group="g").metrics(name)
+
+    return job
+
+
 def _classes(rows):
     y, scores = workloads.classes(rows // 100, 100)
     return lambda: auc(fc.evaluate_arrays(y, scores, classes=range(100)))
@@ -104,7 +123,14 @@ JOBS = {
     "zipf_ids": _on_frame(auc, 10, "zipf ids"),
     "text_ids": _on_frame(auc, 10, "text ids"),
     "slices": _slices,
+    "weak_slices": _weak_slices,
+    "gauc": _groups("gauc"),
+    "ndcg": _groups("ndcg@k=10"),
+    "accumulator": _batches,
     "classes": _classes,
+    "bands": _on_frame(bands),
+    "payoff_by_amount": _on_arrays(lambda y, s, w: payoff(fc.evaluate_arrays(y, s, amount=w))),
+    "calibration_test": _on_frame(lambda ev: ev.calibration_test()),
     "whole_job": _whole_job,
     "paired_delong": _on_frame(lambda ev: ev.compare("roc_auc", baseline="s"), models=2),
     "bootstrap": _bootstrap,

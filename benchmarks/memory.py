@@ -10,7 +10,6 @@ import re
 from pathlib import Path
 
 import fastclf as fc
-from benchmarks import workloads
 
 ROWS = 10_000_000
 
@@ -52,6 +51,8 @@ def report(title, data, **options):
 
 
 if __name__ == "__main__":
+    from benchmarks import workloads  # not above, where it would add Polars to scale.py's peaks
+
     print("| 10M rows | AUC | the five default metrics |\n| --- | --- | --- |")
     for title, (segments, keys, weight) in CASES.items():
         by = "g" if segments > 1 else None

@@ -10,9 +10,8 @@ import numpy as np
 import polars as pl
 
 M = 1_000_000
-FEATURES = {
-    f"f{i}": n for i, n in enumerate((2, 2, 3, 4, 5, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 50))
-}
+_VALUES = 2, 2, 3, 4, 5, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 50
+FEATURES = {f"f{i}": count for i, count in enumerate(_VALUES)}
 SCORE_SHAPES = (
     "plain",
     "float32",
@@ -102,7 +101,7 @@ def columns(data):
 
 
 def featured(rows, dtype=None):
-    """Columns `y` and `s`, and `FEATURES` as Enums or `dtype`. One cross of them ranks backwards."""
+    """Columns `y` and `s`, and `FEATURES` as Enums or `dtype`. One cross ranks backwards."""
     y, s, _ = arrays(rows)
     random = np.random.default_rng(1)
     codes = {name: random.integers(0, count, rows, np.uint8) for name, count in FEATURES.items()}
