@@ -14,6 +14,7 @@ from fastclf.engine.types import Array, FloatArray
 from fastclf.errors import InputError
 from fastclf.measures.bins import DECILES, ByWeight, refine
 from fastclf.measures.registry import Influence, Recipe, divide, ratio, register
+from fastclf.measures.steps import by_step
 
 MAX_ECE_BINS = 1000
 
@@ -98,7 +99,7 @@ def _mean_of(loss: Loss) -> Recipe:
         means, weights = ratio(columns, ranking), columns[1]
 
         def of(table: Table) -> tuple[FloatArray, FloatArray]:
-            mean, weight = (table.spread(values[table.segments]) for values in (means, weights))
+            mean, weight = by_step(table, means, weights)
             if_pos, if_neg = loss(table)
             return (if_pos - mean) / weight, (if_neg - mean) / weight
 
@@ -140,7 +141,7 @@ def normalized_entropy() -> Recipe:
         by_segment = values * base_pos, values * base_neg, base * columns[1]
 
         def of(table: Table) -> tuple[FloatArray, FloatArray]:
-            usual_pos, usual_neg, total = (table.spread(v[table.segments]) for v in by_segment)
+            usual_pos, usual_neg, total = by_step(table, *by_segment)
             if_pos, if_neg = _LOGARITHMIC(table)
             return (if_pos - usual_pos) / total, (if_neg - usual_neg) / total
 
@@ -166,7 +167,7 @@ def calibration_ratio() -> Recipe:
         by_segment = finish(columns, ranking), ranking.totals[0]
 
         def of(table: Table) -> tuple[FloatArray, FloatArray]:
-            value, positives = (table.spread(values[table.segments]) for values in by_segment)
+            value, positives = by_step(table, *by_segment)
             scores = probabilities(table)
             return (scores - value) / positives, scores / positives
 
