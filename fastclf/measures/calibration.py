@@ -1,15 +1,11 @@
 """Predicted against observed positives: in bins, and as tests.
 
-Weights are sampling weights. Each variance is the textbook's, times the design effect (Rao and
-Scott): the squared residuals summed with squared weights, over the same with plain weights. That
-holds when the weights depend on the label too, as they do once negatives are sampled down.
+Weights are sampling weights: each variance is the textbook's, times a design effect.
 """
 
 import numpy as np
 
-from fastclf.engine.jit import kernel
 from fastclf.engine.ranking import Ranking
-from fastclf.engine.reduction import Fold
 from fastclf.engine.table import Table, lengths
 from fastclf.engine.types import Array, FloatArray
 from fastclf.errors import InputError
@@ -18,7 +14,6 @@ from fastclf.measures.cuts import Cutoff
 from fastclf.measures.lines import Lines, as_counts
 from fastclf.measures.logistic import calibration_line
 from fastclf.measures.probability import expected, expit, logit, probabilities
-from fastclf.measures.registry import reduce_each
 
 MAX_WIDTH_BINS = 10_000
 
@@ -37,16 +32,32 @@ def _extras(table: Table) -> FloatArray:
     return np.vstack([expected(table), *_squares(table)])
 
 
-def effective_rows(bins: Bins, rate: FloatArray) -> FloatArray:
-    """How many equal rows would tell as well whether each bin's response rate is `rate`."""
-    _, _, pos, neg, (_, pos_squares, neg_squares) = bins
-    weight = pos + neg
-    # Where one class is alone its residual cancels, and might be zero.
-    rate = np.where((pos > 0) & (neg > 0), rate, 0.5)
-    if_pos, if_neg = np.square(1 - rate), np.square(rate)
+def _extras_for_tests(table: Table) -> FloatArray:
+    """With Spiegelhalter's sum of residuals, each times 1 - 2p, and its variance."""
+    (_, keys, pos, neg), p = table.steps, probabilities(table)
+    q = expit(-table.scale.numbers(keys)) if table.scale.logits else 1 - p
+    predicted, tilt = (pos + neg) * p, q - p
+    excess, variance = (pos * q - neg * p) * tilt, predicted * q * tilt * tilt
+    return np.array([predicted, *_squares(table), excess, variance])
+
+
+def effective_rows(bins: Bins, rate: FloatArray, ranking: Ranking) -> FloatArray:
+    """How many equal rows would tell as well whether each bin's response rate is `rate`.
+
+    A class's *unit* is its squared weights over its weight (Kish). Each class has its own, since
+    weights may depend on the label, as they do once negatives are sampled down. But a few rows
+    often lack the heaviest weights, so no unit is less than the other class's implies.
+    """
+    _, _, pos, neg, (_, pos_squares, neg_squares, *_) = bins
     with np.errstate(all="ignore"):
-        rows = (if_pos * pos + if_neg * neg) / (if_pos * pos_squares + if_neg * neg_squares)
-        return rows * (weight / weight.sum(axis=1, keepdims=True))
+        mean_pos, mean_neg = np.divide(ranking.totals, ranking.sizes)[..., np.newaxis]
+        ratio = np.nan_to_num(mean_pos / mean_neg, nan=1)
+        seen_pos, seen_neg = pos_squares / pos, neg_squares / neg
+        pos_unit = np.where(
+            pos > 0, np.fmax(seen_pos, seen_neg * ratio.clip(0, 1)), seen_neg * ratio
+        )
+        neg_unit = np.where(neg > 0, np.fmax(seen_neg, seen_pos / ratio.clip(1)), seen_pos / ratio)
+        return _shares(bins) / ((1 - rate) * pos_unit + rate * neg_unit)
 
 
 def calibration_bins(ranking: Ranking, count: int | None, equal_width: bool) -> Bins:
@@ -64,77 +75,51 @@ def calibration_bins(ranking: Ranking, count: int | None, equal_width: bool) -> 
 def tests(ranking: Ranking, count: int, whole: bool) -> Lines:
     from scipy import special
 
-    binning = ByWeight.equal(count, split=False, extras=_extras)
-    binned, sums = reduce_each([binning, Fold(_residuals)], ranking)
-    plain, plain_squares, tilted, tilted_squares, excess, variance, squares = sums
-    bins, (observed, negatives) = binning.bins(binned), ranking.totals
-    weight, predicted = observed + negatives, bins.extras[0].sum(axis=1)
-    with np.errstate(all="ignore"):
-        rows = np.where(plain > 0, plain / plain_squares, weight / squares)
-        events = rows * (observed / weight)
-        z = excess / weight / np.sqrt(variance / weight * (tilted_squares / tilted))
-        z[variance == 0] = np.nan
-        statistic, freedom = _hosmer_lemeshow(bins)
+    bins = ByWeight.equal(count, split=False, extras=_extras_for_tests).run(ranking)
+    (observed, negatives), predicted = ranking.totals, bins.extras[0].sum(axis=1)
+    weight = observed + negatives
+    with np.errstate(all="ignore"):  # empty bins are NaN throughout, and take no part
+        mean = np.minimum(bins.extras[0] / (bins.pos + bins.neg), 1)
+        rows = effective_rows(bins, mean, ranking)
+        z, all_rows = _spiegelhalter(bins, rows), _segment_rows(bins, mean, rows)
+        chi_squared, freedom = _hosmer_lemeshow(bins, mean, rows)
+    events, mean_score = all_rows * (observed / weight), np.minimum(predicted / weight, 1)
     slope, intercept = calibration_line(ranking, bins)
-    mean_score = np.minimum(predicted / weight, 1)
     columns = {
         "n": as_counts(weight, whole),
         "observed": as_counts(observed, whole),
         "expected": predicted,
-        "jeffreys_p": special.betainc(events + 0.5, rows - events + 0.5, mean_score),
+        "jeffreys_p": special.betainc(events + 0.5, all_rows - events + 0.5, mean_score),
         "spiegelhalter_z": z,
         "spiegelhalter_p": 2 * special.ndtr(-np.abs(z)),
-        "hosmer_lemeshow": statistic,
-        "hosmer_lemeshow_p": special.chdtrc(freedom, statistic),
+        "hosmer_lemeshow": chi_squared,
+        "hosmer_lemeshow_p": special.chdtrc(freedom, chi_squared),
         "slope": slope,
         "intercept": intercept,
     }
     return Lines(columns, np.arange(ranking.segments))
 
 
-def _hosmer_lemeshow(bins: Bins) -> tuple[FloatArray, Array]:
+def _shares(bins: Bins) -> FloatArray:
+    weights = bins.pos + bins.neg
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def _segment_rows(bins: Bins, mean: FloatArray, rows: FloatArray) -> FloatArray:
+    """A segment's effective rows. Bins count by their variance, or by weight if none has any."""
+    shares, spread = _shares(bins), mean * (1 - mean)
+    stakes = shares * np.where((spread > 0).any(axis=1, keepdims=True), spread, 1)
+    return np.nansum(stakes, axis=1) / np.nansum(stakes * shares / rows, axis=1)
+
+
+def _spiegelhalter(bins: Bins, rows: FloatArray) -> FloatArray:
+    (*_, excess, variance), weights, shares = bins.extras, bins.pos + bins.neg, _shares(bins)
+    noise = np.nansum(variance / weights * np.square(shares) / rows, axis=1)
+    return np.where(noise > 0, excess.sum(axis=1) / weights.sum(axis=1) / np.sqrt(noise), np.nan)
+
+
+def _hosmer_lemeshow(bins: Bins, mean: FloatArray, rows: FloatArray) -> tuple[FloatArray, Array]:
     """The statistic and its degrees of freedom. A bin that is certain and right adds nothing."""
-    weight = bins.pos + bins.neg
-    mean = np.minimum(bins.extras[0] / weight, 1)
-    gap = bins.pos / weight - mean
-    terms = effective_rows(bins, mean) * np.square(gap) / (mean * (1 - mean))
-    return terms.sum(axis=1, where=np.abs(gap) > 0), np.count_nonzero(weight, axis=1)
-
-
-def _residuals(table: Table) -> FloatArray:
-    ends, keys, pos, neg = table.steps
-    p = probabilities(table)
-    q = expit(-table.scale.numbers(keys)) if table.scale.logits else 1 - p
-    return _sum_residuals(ends, p, q, pos, neg, *_squares(table))
-
-
-@kernel
-def _sum_residuals(
-    ends: Array,
-    p: FloatArray,
-    q: FloatArray,
-    pos: FloatArray,
-    neg: FloatArray,
-    pos_squares: FloatArray,
-    neg_squares: FloatArray,
-) -> FloatArray:
-    """Both sides of the design effect, for plain residuals and for ones tilted by 1 - 2p.
-
-    Then Spiegelhalter's sum of tilted residuals with its variance, and the squared weights.
-    """
-    out, start = np.empty((7, len(ends))), np.uint32(0)
-    for s in range(len(ends)):
-        plain = plain_squares = tilted = tilted_squares = excess = variance = squares = 0.0
-        for i in range(start, ends[s]):
-            tilt, if_pos, if_neg = q[i] - p[i], q[i] * q[i], p[i] * p[i]
-            once = pos[i] * if_pos + neg[i] * if_neg
-            twice = pos_squares[i] * if_pos + neg_squares[i] * if_neg
-            plain, plain_squares = plain + once, plain_squares + twice
-            tilted += once * tilt * tilt
-            tilted_squares += twice * tilt * tilt
-            excess += (pos[i] * q[i] - neg[i] * p[i]) * tilt
-            variance += (pos[i] + neg[i]) * p[i] * q[i] * tilt * tilt
-            squares += pos_squares[i] + neg_squares[i]
-        out[0, s], out[1, s], out[2, s], out[3, s] = plain, plain_squares, tilted, tilted_squares
-        out[4, s], out[5, s], out[6, s], start = excess, variance, squares, ends[s]
-    return out
+    weights = bins.pos + bins.neg
+    terms = rows * np.square(bins.pos / weights - mean) / (mean * (1 - mean))
+    return np.nansum(terms, axis=1), np.count_nonzero(weights, axis=1)

@@ -62,7 +62,7 @@ def calibration(
         with np.errstate(invalid="ignore"):
             rates = found.pos / weights
         lower, upper = bounds.wilson(
-            rates[filled], z_squared / effective_rows(found, rates)[filled]
+            rates[filled], z_squared / effective_rows(found, rates, ranking)[filled]
         )
         columns = {
             "bin": filled[1] + 1,

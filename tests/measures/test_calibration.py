@@ -108,12 +108,13 @@ def test_a_calibrated_model_is_rejected_one_time_in_twenty(design):
         data = data.filter(data["y"].to_numpy() | (random.random(len(p)) < 0.2))
         weights = np.where(data["y"], 1, 5)
     else:
-        weights = random.lognormal(0, 0.7 * (design == "uneven"), len(p))
+        weights = random.lognormal(0, 1.5 * (design == "uneven"), len(p))
     ev = fc.evaluate(data.with_columns(w=weights), label="y", score="p", by="g", weight="w")
     rejected = (ev.calibration_test()[P_VALUES] < 0.05).mean().row(0)
-    assert rejected == pytest.approx([0.05] * 3, abs=0.03)
+    caution = 0.02 if design == "uneven" else 0  # where the heaviest weights may be unseen
+    assert all(0.025 - caution < share < 0.08 for share in rejected), rejected
     covered = ev.calibration().select(pl.col("mean_score").is_between("lower", "upper").mean())
-    assert covered.item() == pytest.approx(0.95, abs=0.015)
+    assert 0.935 < covered.item() < 0.965 + caution
 
 
 def test_the_interval_is_wilsons():
