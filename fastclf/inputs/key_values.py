@@ -139,7 +139,7 @@ def _lookalikes(text: pl.Series) -> pl.Series:
 
 
 def _describe(name: str, alike: pl.Series) -> str:
-    name = name.removeprefix("\0")  # the mark of a slice's column
+    name = name.lstrip("\1\2")  # which mark the columns of a group and of a slice
     return (
         f"The key {name!r} has both {alike[0]!r} and {alike[1]!r}, which may mean the same. "
         "Spell them one way, or if they differ, use a format with types, such as Parquet."

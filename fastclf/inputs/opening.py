@@ -11,6 +11,8 @@ from fastclf.inputs.sources import Query, Source
 
 
 def open_source(data: Any, encoding: str | None = None, sheet: str | None = None) -> Source:
+    if isinstance(data, Source):
+        return data
     paths = data if isinstance(data, list | tuple) else [data]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
         return Files([os.fspath(path) for path in paths], encoding, sheet)

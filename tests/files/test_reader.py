@@ -10,6 +10,7 @@ import pytest
 import xlsxwriter
 
 import fastclf as fc
+from fastclf.inputs.files import Files
 from tests.support import assert_same, synthetic
 
 DATA = synthetic(500).select(
@@ -331,3 +332,15 @@ def test_letter_labels_boolean_scores_and_merged_keys(tmp_path):
         sheet.write(0, 0, "g"), sheet.merge_range(1, 0, 2, 0, "north")
     found = fc.evaluate(path, label="y", pos_label="F", score="p", by="g").metrics("roc_auc")
     assert found.rows() == [("north", "p", 2, 1, 1)]
+
+
+def test_a_pipe_can_be_asked_for_its_columns_and_hold_grades(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b'y,p,"a,b"\n0, C,x\n1,A,x\n')))
+    files = Files(["-"], None, None)
+    assert files.has_column("a,b", ["y", "p"])
+    assert not files.has_column("a:month", ["y", "p"])
+    files.grades = ["C", "B", "A"]
+    assert fc.evaluate(files, label="y", score="p").metrics()["roc_auc"].item() == 1
+    files.grades = ["B", "A"]
+    with pytest.raises(fc.InputError, match='"C"'):
+        fc.evaluate(files, label="y", score="p")

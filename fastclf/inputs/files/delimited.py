@@ -1,5 +1,6 @@
 """CSV and its kin. The layout is settled first, so that Polars may skip unwanted columns."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,11 +19,16 @@ class Delimited(Table):
 
     def __init__(self, contents: Contents, head: Head, wanted: Wanted) -> None:
         self.names, self.semicolons = head.names, head.separator == ";"
-        numbers = [header.locate(name, head.names) for name in wanted.numbers]
-        if (found := census.take(contents, head)) is None:
-            contents, rows = mend(contents, head, numbers)
-            head, found = head._replace(lines=[]), census.Census(rows, gaps=False)
-        self._contents, self._head, self._census = contents, head, found
+        self._contents, self._head, self._numbers = contents, head, wanted.numbers
+
+    @functools.cached_property
+    def _body(self) -> tuple[Contents, int, census.Census]:
+        """What Polars is to read, the lines that it is to skip, and what the rest are like."""
+        numbers = [header.locate(name, self.names) for name in self._numbers]
+        if found := census.take(self._contents, self._head):
+            return self._contents, len(self._head.lines), found
+        copy, rows = mend(self._contents, self._head, numbers)
+        return copy, 0, census.Census(rows, gaps=False)
 
     @classmethod
     def of(cls, contents: Contents, wanted: Wanted) -> "Delimited | None":
@@ -30,7 +36,8 @@ class Delimited(Table):
         return None if head is None else cls(contents, head, wanted)
 
     def count_rows(self) -> int:
-        return self._census.rows
+        *_, found = self._body
+        return found.rows
 
     def scan(self, places: Mapping[str, int]) -> pl.LazyFrame:
         return select(self._scan({}), places)
@@ -49,18 +56,19 @@ class Delimited(Table):
         return select(self._scan(dtypes), places)
 
     def _scan(self, dtypes: Mapping[int, Any]) -> pl.LazyFrame:
+        contents, skipped, found = self._body
         frame = pl.scan_csv(
-            self._contents.for_polars(),
+            contents.for_polars(),
             has_header=False,
             separator=self._head.separator,
-            skip_lines=len(self._head.lines),
+            skip_lines=skipped,
             schema={str(i): dtypes.get(i, pl.String) for i in range(self._head.width)},
             missing_columns="insert",
             truncate_ragged_lines=True,
             raise_if_empty=False,
             glob=False,
         )
-        if not self._census.gaps:
+        if not found.gaps:
             return frame
         blank = pl.col(pl.String).str.strip_chars().fill_null("") == ""
         return frame.filter(~pl.all_horizontal(blank, pl.exclude(pl.String).is_null()))

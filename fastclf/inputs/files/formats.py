@@ -6,7 +6,7 @@ import polars as pl
 
 from fastclf.errors import InputError, listing
 from fastclf.inputs.files import documents
-from fastclf.inputs.files.contents import COMPRESSED, unpack
+from fastclf.inputs.files.contents import COMPRESSED, Contents
 from fastclf.inputs.files.delimited import Delimited
 from fastclf.inputs.files.table import Table, Wanted
 
@@ -34,13 +34,14 @@ def common_format(files: list[Path], name: str) -> str:
     return forms[0]
 
 
-def open_table(path: Path, wanted: Wanted, encoding: str | None, sheet: str | None) -> Table | None:
-    """None for a file with nothing in it, such as Spark writes for an empty partition."""
-    if format_of(path.name) == "workbook":
-        from fastclf.inputs.files import workbook
+def open_workbook(path: Path, wanted: Wanted, sheet: str | None) -> Table | None:
+    from fastclf.inputs.files import workbook
 
-        return Delimited.of(workbook.as_text(path, wanted.names, sheet), wanted)
-    contents, name = unpack(path)
+    return Delimited.of(workbook.as_text(path, wanted.names, sheet), wanted)
+
+
+def open_table(contents: Contents, name: str, wanted: Wanted, encoding: str | None) -> Table | None:
+    """None for a file with nothing in it, such as Spark writes for an empty partition."""
     with contents.bytes() as stream:
         if not stream.read(1):
             return None

@@ -1,6 +1,7 @@
 """Files as a source of rows."""
 
 import contextlib
+import functools
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -12,9 +13,9 @@ import polars as pl
 from fastclf.errors import InputError
 from fastclf.inputs import foreign, labels
 from fastclf.inputs.files import formats, header, paths
-from fastclf.inputs.files.contents import DAMAGED, STDIN
+from fastclf.inputs.files.contents import DAMAGED, STDIN, unpack
 from fastclf.inputs.files.delimited import Delimited
-from fastclf.inputs.files.spelling import parse_numbers
+from fastclf.inputs.files.spelling import parse_grades, parse_numbers
 from fastclf.inputs.files.table import Table, Wanted
 from fastclf.inputs.request import Request
 from fastclf.inputs.sources import Reading, Source, check_counts, unlisted_markers
@@ -34,6 +35,7 @@ class Files(Source):
     """Files are matched one by one, so their columns may differ in order, case and width."""
 
     rereads = True
+    grades: Sequence[str] = ()  # if set, scores are these texts, from the lowest to the highest
 
     def __init__(self, given: Sequence[str], encoding: str | None, sheet: str | None) -> None:
         name = ", ".join(given[:3]) + (", ..." if len(given) > 3 else "")
@@ -43,18 +45,16 @@ class Files(Source):
         if formats.common_format(self._paths, name) != "workbook" and sheet is not None:
             raise InputError(f"{self.name!r} is not a workbook, so it has no sheet {sheet!r}.")
         self._encoding, self._sheet = encoding, sheet
-        self._tables: dict[Path, Table] = {}
+        self._unpack = functools.cache(unpack)  # a pipe can be read only once
+
+    def has_column(self, name: str, beside: Sequence[str]) -> bool:
+        """The columns known to be `beside` it show which row is the header."""
+        self._open(Wanted([name, *beside]))
+        return self._has(name)
 
     def prepare(self, request: Request) -> Request:
-        wanted = _wanted(request)
-        for path in self._paths:
-            with self._explained(path):
-                if table := formats.open_table(path, wanted, self._encoding, self._sheet):
-                    self._tables[path] = table
-        if not self._tables:
-            raise InputError(f"{self.name!r} is empty.")
-        self._folders = paths.hive_keys(list(self._tables))
-        self._untyped = any(table.untyped for table in self._tables.values())
+        wanted = self._wanted(request)
+        self._open(wanted)
         if markers := [name for name in unlisted_markers(request) if self._has(name)]:
             check_counts(self._collect(Wanted(markers)), markers, request)
         with self._explained():
@@ -65,7 +65,7 @@ class Files(Source):
 
     def plan(self, request: Request) -> pl.LazyFrame:
         """A plan that holds to the last row. Where types are guessed, a pass makes sure of it."""
-        wanted = _wanted(request)
+        wanted = self._wanted(request)
         with self._explained():
             frame = self._scan(wanted, quickly=True)
             if not self._untyped:
@@ -80,9 +80,30 @@ class Files(Source):
         with self._explained():
             fits = sum(table.count_rows() for table in self._tables.values()) <= most
         if fits:
-            return Reading(deque([self._collect(_wanted(request))]), None)
+            return Reading(deque([self._collect(self._wanted(request))]), None)
         batches = self._batches(self.plan(request))
         return Reading(deque([next(batches)]), batches)
+
+    def _open(self, wanted: Wanted) -> None:
+        self._tables: dict[Path, Table] = {}
+        for path in self._paths:
+            with self._explained(path):
+                if formats.format_of(path.name) == "workbook":
+                    table = formats.open_workbook(path, wanted, self._sheet)
+                else:
+                    table = formats.open_table(*self._unpack(path), wanted, self._encoding)
+            if table:
+                self._tables[path] = table
+        if not self._tables:
+            raise InputError(f"{self.name!r} is empty.")
+        self._folders = paths.hive_keys(list(self._tables))
+        self._untyped = any(table.untyped for table in self._tables.values())
+
+    def _wanted(self, request: Request) -> Wanted:
+        graded = request.scores if self.grades else ()
+        numbers = [name for name in dict.fromkeys(request.numbers) if name not in graded]
+        label = None if request.label in (*request.key_inputs, *request.numbers) else request.label
+        return Wanted(request.columns, numbers, label, graded)
 
     @property
     def _delimited(self) -> bool:
@@ -131,7 +152,8 @@ class Files(Source):
                         places[name] = header.locate(name, table.names)
                 frame = table.scan_quickly(places, wanted) if quickly else table.scan(places)
             scans.append(frame.with_columns(keys))
-        return pl.concat(scans, how="diagonal_relaxed")
+        whole = pl.concat(scans, how="diagonal_relaxed")
+        return whole.with_columns(parse_grades(name, self.grades) for name in wanted.graded)
 
     @contextlib.contextmanager
     def _explained(self, path: Path | None = None) -> Iterator[None]:
@@ -163,16 +185,6 @@ class Files(Source):
         if formats.format_of(self._paths[0].name) == "json":
             return f"each line must be one JSON object, with null for NaN ({reason})."
         return reason
-
-
-def _wanted(request: Request) -> Wanted:
-    label = (
-        None
-        if request.label in (*request.key_inputs, *request.further, *request.numbers)
-        else request.label
-    )
-    numbers = list(dict.fromkeys(request.numbers))
-    return Wanted(request.columns, numbers, label)
 
 
 def _spelled_numbers(frame: pl.LazyFrame, wanted: Wanted) -> list[str]:

@@ -51,6 +51,12 @@ def _survey(name: str, semicolons: bool) -> list[pl.Expr]:
     ]
 
 
+def parse_grades(name: str, grades: Sequence[str]) -> pl.Expr:
+    text = pl.col(name).cast(pl.String).str.strip_chars()
+    is_given = text.is_in(grades) | ~text.str.to_lowercase().is_in(BLANKS)
+    return pl.when(is_given).then(text).cast(pl.Enum(grades))
+
+
 def parse_numbers(frame: pl.LazyFrame, names: Sequence[str], semicolons: bool) -> pl.LazyFrame:
     """Turn text columns into numbers, having learnt how the whole file spells them."""
     if not names:

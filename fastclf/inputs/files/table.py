@@ -12,6 +12,7 @@ class Wanted(NamedTuple):
     names: Sequence[str]
     numbers: Sequence[str] = ()
     label: str | None = None
+    graded: Sequence[str] = ()
 
 
 class Table:
