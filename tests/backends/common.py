@@ -1,3 +1,4 @@
+import dask.dataframe as dd
 import polars as pl
 
 from tests.support import EVERY_METRIC, assert_same, synthetic
@@ -12,6 +13,21 @@ SHAPES = {
     "sorted by key": lambda df: df.sort("g", descending=True),
     "constant scores": lambda df: df.with_columns(a=0.5, b=pl.col("b").round(1)),
 }
+
+
+def on_dask(data, partitions=5):
+    return dd.from_pandas(data.to_pandas(use_pyarrow_extension_array=True), npartitions=partitions)
+
+
+def shuffling(data):
+    """A query whose rows come in a new order each time, as a join's may, and a log of its runs."""
+    runs = []
+
+    def reorder(rows):
+        runs.append(len(runs))
+        return rows.sample(fraction=1, shuffle=True, seed=len(runs))
+
+    return data.lazy().map_batches(reorder, streamable=False), runs
 
 
 def shaped(shape):

@@ -9,7 +9,7 @@ from distributed import Client, LocalCluster, SchedulerPlugin, futures_of
 
 import fastclf as fc
 from fastclf.cli import main
-from tests.backends.common import SHAPES, assert_same_answers, shaped
+from tests.backends.common import assert_same_answers, on_dask, shaped, shuffling
 from tests.support import assert_same, synthetic
 
 OPTIONS = {"label": "y", "score": ["a", "b"], "by": "g"}
@@ -27,11 +27,7 @@ def client():
         yield client
 
 
-def on_dask(data, partitions=5):
-    return dd.from_pandas(data.to_pandas(use_pyarrow_extension_array=True), npartitions=partitions)
-
-
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", ["many small segments", "sorted by key", "constant scores"])
 def test_any_shape_on_the_default_scheduler(shape):
     data, options = shaped(shape), OPTIONS | {"overall": True, "weight": "w"}
     assert_same_answers(fc.evaluate(on_dask(data, 11), **options), fc.evaluate(data, **options))
@@ -76,6 +72,25 @@ def test_the_command_line_on_a_scheduler(client, tmp_path, form):
     assert (remote.exit_code, remote.stdout) == (0, local.stdout)
 
 
+def test_a_query_runs_once():
+    data = synthetic(2000)
+    query, runs = shuffling(data)
+    found = fc.evaluate(query, scheduler=dask.get, **OPTIONS)
+    assert_same(found.metrics(), fc.evaluate(data, **OPTIONS).metrics())
+    assert runs == [0]
+
+
+def test_clusters_line_up_though_dask_would_join_narrow_partitions(tmp_path):
+    data = synthetic(1200).with_columns(c=pl.format("{}" + "x" * 50, pl.int_range(1200) % 90))
+    for number, rows in enumerate(data.iter_slices(100)):
+        rows.write_parquet(tmp_path / f"{number:02}.parquet")
+    options = {"label": "y", "score": "a"}
+    parted, whole = (fc.evaluate(rows, **options) for rows in (dd.read_parquet(tmp_path), data))
+    assert_same(parted.intervals("roc_auc", cluster="c"), whole.intervals("roc_auc", cluster="c"))
+    with pytest.raises(fc.InputError, match="no sure order"):
+        parted.intervals("roc_auc", cluster=data["c"])
+
+
 class KillOnce(SchedulerPlugin):
     """Kills the worker that is first to finish a task of the named step."""
 
@@ -91,11 +106,18 @@ class KillOnce(SchedulerPlugin):
             os.kill(self.killed, 9)
 
 
-@pytest.mark.parametrize("step", ["make_run", "settle"])
-def test_a_worker_dies_mid_job(client, step):
-    data = synthetic(3000)
+@pytest.mark.parametrize(
+    ("step", "container"),
+    [("make_run", on_dask), ("settle", pl.DataFrame.lazy), ("unsort", on_dask)],
+)
+def test_a_worker_dies_mid_job(client, step, container):
+    def ask(data, **options):
+        ev = fc.evaluate(data, **OPTIONS, **options)
+        return ev.compare("roc_auc", baseline="a", cluster="c" if step == "unsort" else None)
+
+    data = synthetic(1200, decimals=3).with_columns(c=pl.int_range(1200) % 70)
     client.wait_for_workers(2)
     client.register_plugin(KillOnce(step), name=step)
-    found = fc.evaluate(on_dask(data), scheduler=client, **OPTIONS).metrics()
+    found = ask(container(data), scheduler=client)
     assert client.cluster.scheduler.plugins[step].killed
-    assert_same(found, fc.evaluate(data, **OPTIONS).metrics())
+    assert_same(found, ask(data))

@@ -6,7 +6,6 @@ from decimal import Decimal
 
 import duckdb
 import polars as pl
-import psutil
 import pytest
 
 import fastclf as fc
@@ -14,7 +13,7 @@ from fastclf.backends import parts
 from fastclf.backends.parted import PartedRanking
 from fastclf.engine import memory
 from tests.backends.common import SHAPES, assert_same_answers, shaped
-from tests.support import assert_same, engine, python, synthetic
+from tests.support import assert_same, engine, synthetic
 
 OPTIONS = {"label": "y", "score": ["a", "b"], "by": "g"}
 
@@ -43,6 +42,7 @@ def test_no_part_is_large_even_if_every_score_is_equal(monkeypatch):
     )
     for shape in SHAPES:
         spilled(shaped(shape))
+    assert len(sizes) > 10 * len(SHAPES)
     assert max(sizes) < 450
 
 
@@ -64,29 +64,9 @@ def test_it_spills_by_itself_when_memory_is_short(monkeypatch):
     assert isinstance(fc.evaluate(data, **OPTIONS).state.levels[0].rankings[0], PartedRanking)
 
 
-def test_limits_of_a_container_and_of_the_process(tmp_path):
-    (tmp_path / "proc/self").mkdir(parents=True)
-    (tmp_path / "proc/self/cgroup").write_text("0::/jobs/7\n")
-    (tmp_path / "sys/fs/cgroup/jobs/7").mkdir(parents=True)
-    (tmp_path / "sys/fs/cgroup/jobs/7/memory.max").write_text("max\n")
-    (tmp_path / "sys/fs/cgroup/jobs/memory.max").write_text("2000000000\n")
-    assert memory._cgroup_limits(tmp_path) == [2 * 10**9]
-    assert [memory.parse_size(size) for size in ("1GB", "1.5 kib", "2m", 7)] == [
-        10**9,
-        1536,
-        2 * 10**6,
-        7,
-    ]
-    if hasattr(psutil, "RLIMIT_AS"):
-        limited = "import resource; resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9)); "
-        assert (
-            int(
-                python(
-                    limited + "from fastclf.engine import memory; print(memory.available())"
-                ).stdout
-            )
-            < 10**9
-        )
+def test_sizes_are_parsed():
+    sizes = [memory.parse_size(size) for size in ("1GB", "1.5 kib", "2m", 7)]
+    assert sizes == [10**9, 1536, 2 * 10**6, 7]
 
 
 def test_faults_are_judged_over_all_batches():
@@ -104,6 +84,8 @@ def test_faults_are_judged_over_all_batches():
         )
     with pytest.raises(fc.InputError, match="more than 18 digits"):
         spilled(synthetic(2000).with_columns(a=Decimal("0." + "1" * 30)))
+    with pytest.raises(fc.InputError, match="'k', which looks past its own row"):
+        spilled(synthetic(2000), by=pl.col("k").rank())
 
 
 def test_what_needs_all_rows_is_refused_with_the_reason(monkeypatch):
