@@ -11,7 +11,6 @@ class Ability(Enum):
     """Each value says what to do instead."""
 
     RESAMPLE = "Ask for a metric with a closed form, or evaluate a sample that fits."
-    PAIR = "Raise memory_limit, or compare on a sample that fits."
     SEARCH = "Raise memory_limit, or search a sample that fits."
     WIDE_SCORES = "Cast the scores to Float64, or to a Decimal with fewer places."
     WHOLE_COLUMNS = "Add that key to the data as a column first."

@@ -49,7 +49,6 @@ _CELL_ROWS = 4  # a cell takes about as much memory to add up as this many rows 
 
 class PartedJoins(Joins):
     def __init__(self, job: Job) -> None:
-        super().__init__()
         self.job = job
 
     def paired(self, fold: RowFold, side: Side, baseline: Side) -> FloatArray:

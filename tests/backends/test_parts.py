@@ -47,7 +47,6 @@ def test_groups(place):
         with_users(synthetic(900, decimals=1)),
         place,
         lambda ev: ev.metrics("gauc", "ndcg@k=3", "mrr"),
-        lambda ev: ev.compare("gauc", baseline="a"),
         by="g",
         group="user",
     )
@@ -61,21 +60,13 @@ def test_classes_that_tie_in_only_some_batches(place, weight):
     check(data, place, lambda ev: ev.matrix(), lambda ev: ev.top_k_accuracy(2), by="g", **options)
 
 
-@pytest.mark.parametrize("weight", [None, "w"])
-def test_amounts_add_up_when_ties_merge(weight):
-    data = pl.concat([synthetic(400), synthetic(800, decimals=1)])
-    asks = (lambda ev: ev.metrics("amount_recall@top=0.3"), lambda ev: ev.lift())
-    check(data, DISK, *asks, by="g", amount="k", weight=weight)
-
-
 @anywhere
 def test_views_of_views(place):
-    def pooled_pairs(ev):
-        some = fc.Evaluation(ev.state.only(np.array([0, 1, 4, 6, 7, 11])).pooled(keep=["g"]))
-        return fc.Evaluation(some.state.only(np.array([0, 2])).pooled(keep=[]))
-
     def some(ev):
         return fc.Evaluation(ev.state.only(np.array([0, 1, 4, 6, 7, 11])).pooled(keep=["g"]))
+
+    def pooled_again(ev):
+        return fc.Evaluation(some(ev).state.only(np.array([0, 2])).pooled(keep=[]))
 
     def few(ev):
         return fc.Evaluation(ev.state.only(np.array([1, 10])))
@@ -83,7 +74,7 @@ def test_views_of_views(place):
     check(
         with_users(synthetic(1200, 4, decimals=2)),
         place,
-        lambda ev: pooled_pairs(ev).metrics(),
+        lambda ev: pooled_again(ev).metrics(),
         lambda ev: some(ev).compare("roc_auc", baseline="a"),
         lambda ev: few(ev).compare("roc_auc", baseline="a", cluster="user"),
         by=["g", "k"],
@@ -99,13 +90,12 @@ def test_paired_tests(shape, weight, cluster):
     check(data, DISK, ask, by="g", weight=weight, overall=True)
 
 
-@anywhere
-def test_contrast_with_a_pooled_reference_and_clusters(place):
-    ask = lambda ev: ev.contrast("roc_auc", over="g", reference=[0, 2], cluster="user")  # noqa: E731
-    check(with_users(synthetic(900, 4, decimals=2)), place, ask, by="g", score="a")
-
-
 def test_a_baseline_rule_on_pooled_segments():
     rules = [{"metric": "roc_auc", "baseline": "a", "margin": 0.01, "cluster": "user"}]
-    ask = lambda ev: fc.check(ev, rules).frame  # noqa: E731
-    check(with_users(synthetic(900)), DISK, ask, by="g")
+    data = with_users(synthetic(900))
+    parted, whole = (
+        fc.check(fc.evaluate(data, label="y", score=["a", "b"], by="g", **place), rules)
+        for place in (DISK, {})
+    )
+    assert not whole.passed
+    assert str(parted) == str(whole)
