@@ -11,8 +11,9 @@ from fastclf.backends.abilities import Abilities, Ability
 from fastclf.backends.levels import Level, parents
 from fastclf.engine import memory, threads
 from fastclf.engine.groups import UnmergedRanking
+from fastclf.engine.narrow import MAX_CODES, NarrowCodes, SortedCodes
 from fastclf.engine.ranking import MemoryRanking, rank
-from fastclf.engine.regroup import MAX_CODES, NarrowCodes, SortedCodes, SplitRanking, can_split
+from fastclf.engine.regroup import SplitRanking, can_split
 from fastclf.errors import InputError
 from fastclf.inputs import key_values, segments
 from fastclf.inputs.intake import Batch
@@ -106,8 +107,8 @@ class _Sorter:
             cells = rankings[0].cells if rankings else None
             rankings.append(SplitRanking(whole, [codes[model] for _, codes in columns], cells))
         old, *picks = np.unravel_index(rankings[0].cells, (wholes[0].segments, *counts))
-        added = [values.gather(pick) for (values, _), pick in zip(columns, picks, strict=True)]
-        return pl.DataFrame([*(column.gather(old) for column in keys), *added]), rankings
+        added = [values[pick] for (values, _), pick in zip(columns, picks, strict=True)]
+        return pl.DataFrame([*(column[old] for column in keys), *added]), rankings
 
     def _can_split(self, stem: Grouping, names: Sequence[str]) -> bool:
         counts = [len(found[0]) for name in names if (found := self._column(stem, name))]
@@ -121,7 +122,7 @@ class _Sorter:
             self._columns[stem, name] = None
             if codes.high - codes.low < MAX_CODES:
                 narrow = NarrowCodes.of(codes)
-                values = series.gather(narrow.examples)
+                values = series[narrow.examples]
                 if key_values.needs_tidying(values, untyped):
                     values = key_values.tidied(values)
                 wholes = self._stem(stem)[1]

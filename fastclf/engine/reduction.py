@@ -25,6 +25,7 @@ class Reduction(ABC):
     """Reduces each block, then merges neighbours' results. Equal reductions run only once."""
 
     in_order = False  # whether the blocks must come segment after segment
+    reads_scores = True  # or only their order
 
     def bound_to(self, ranking: Any) -> "Reduction":
         """The reduction to run on `ranking`, for one that must first learn something of it."""
@@ -86,6 +87,12 @@ class Fold(Reduction):
 
     def merge(self, parts: Sequence[Partial]) -> Partial:
         return merge_cells(parts, [self.join] * len(parts[0].columns))
+
+
+class OrderFold(Fold):
+    """A fold that reads no key, so that slices need not move them."""
+
+    reads_scores = False
 
 
 @dataclass(frozen=True)

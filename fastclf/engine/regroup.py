@@ -13,61 +13,13 @@ import numpy as np
 
 from fastclf.engine import partition, threads
 from fastclf.engine.block import Block, Ledger, count_steps
-from fastclf.engine.jit import kernel
+from fastclf.engine.jit import helper, kernel
+from fastclf.engine.narrow import MAX_CODES, SortedCodes
 from fastclf.engine.ranking import MemoryRanking, Ranking
 from fastclf.engine.reduction import Collect, Columns, Fold, Partial, Reduction, merge_each
-from fastclf.engine.rows import Codes, label_of, row_of
-from fastclf.engine.table import Table
+from fastclf.engine.rows import label_of
+from fastclf.engine.table import Table, lengths
 from fastclf.engine.types import Array, BoolArray, FloatArray, IntArray
-
-MAX_CODES = 1 << 16
-
-
-class SortedCodes(NamedTuple):
-    """A column of codes below `radix`, in the order of a ranking's rows: an array a block."""
-
-    blocks: Sequence[Array]
-    radix: int
-
-
-class NarrowCodes(NamedTuple):
-    """Codes of at most two bytes, in input order. `ranks` numbers those that occur, from 0."""
-
-    values: Array
-    ranks: Array
-    examples: IntArray  # a row that has each of them
-
-    @classmethod
-    def of(cls, codes: Codes) -> "NarrowCodes":
-        span = codes.high - codes.low + 1
-        values, low = (
-            np.empty(len(codes.values), _narrowest(span)),
-            codes.values.dtype.type(codes.low),
-        )
-
-        def shift(rows: slice) -> None:
-            np.subtract(codes.values[rows], low, out=values[rows], casting="unsafe")
-
-        threads.striped(shift, len(values))
-        firsts = np.full(span, -1)
-        _first_rows(values, firsts)
-        examples = firsts[firsts >= 0]
-        return cls(values, (np.cumsum(firsts >= 0) - 1).astype(_narrowest(len(examples))), examples)
-
-    def in_order_of(self, ranking: MemoryRanking, rows: IntArray | None = None) -> SortedCodes:
-        """`rows` gives each of the ranking's input rows its place among these, if that differs."""
-        values = self.values if rows is None else self.values[rows]
-
-        def gather(block: Block) -> Array:
-            found = np.empty(len(block.tags), self.ranks.dtype)
-            _gather(values, self.ranks, block.tags, found)
-            return found
-
-        return SortedCodes(threads.run(gather, ranking.blocks, ranking.rows), len(self.examples))
-
-
-def _narrowest(count: int) -> type:
-    return np.uint8 if count <= 256 else np.uint16
 
 
 def can_split(ranking: MemoryRanking, count: int) -> bool:
@@ -77,16 +29,25 @@ def can_split(ranking: MemoryRanking, count: int) -> bool:
 
 
 class _Share(NamedTuple):
-    """One block's part in the new segments from `first` on."""
+    """One block's pieces of the new segments: where each would end, and its weight."""
 
-    first: int
-    cells: IntArray  # where each of those segments is among the block's pieces x codes
-    rows: IntArray
+    segments: slice
+    ends: Array
     sums: FloatArray
 
-    @property
-    def segments(self) -> slice:
-        return slice(self.first, self.first + len(self.cells))
+
+class _Cross(NamedTuple):
+    """How a block's rows find their new segments, which are `cells` less `origin` in this block.
+
+    cell   (piece x codes) + (major x radix + minor)
+    """
+
+    major: Array
+    minor: Array
+    radix: int
+    codes: int
+    cells: IntArray
+    origin: int
 
 
 class SplitRanking(Ranking):
@@ -108,12 +69,13 @@ class SplitRanking(Ranking):
         if any(reduction.in_order for reduction in reductions):
             return self.stored().partials(reductions)
         shares = self._shares()
-        before, totals = _running(shares, self.segments)
+        before, self.totals = _running(shares, self.segments)
         after = _running(shares[::-1], self.segments)[0][::-1]
-        self.totals = totals
+        reads_scores = any(reduction.reads_scores for reduction in reductions)
 
         def of_block(index: int) -> list[Partial]:
-            block, first = self._split(index, shares[index]), shares[index].first
+            block = self._split(index, shares[index], reads_scores)
+            first = shares[index].segments.start
             table = Table(block, self.scale, first, before[index], after[index])
             return [reduction.partial(table) for reduction in reductions]
 
@@ -138,63 +100,75 @@ class SplitRanking(Ranking):
         shares, filled, starts = self._shares(), np.zeros(self.segments, np.int64), []
         for share in shares:
             starts.append(filled[share.segments].copy())
-            filled[share.segments] += share.rows
+            filled[share.segments] += lengths(share.ends)
         ends = filled.cumsum()
-        offsets, rows = ends - filled, _room(self._whole.blocks[0], self.rows)
+        offsets, rows = ends - filled, _room(self._whole.blocks[0], self.rows, self.rows)
 
         def move(index: int) -> None:
-            share = shares[index]
-            self._move(index, share, offsets[share.segments] + starts[index], rows)
+            places = offsets[shares[index].segments] + starts[index]
+            self._move(index, shares[index], places.astype(np.uint32), rows)
 
         threads.run(move, range(len(shares)), self.rows)
         stored = MemoryRanking(_as_blocks(rows, ends), self.scale, input_rows=self.input_rows)
         stored.parent = self._whole
         return stored
 
-    def _codes(self, index: int) -> Array:
-        first, *others = self._columns
-        codes = first.blocks[index].astype(np.uint16)
-        for column in others:
-            _cross(codes, column.blocks[index], column.radix)
-        return codes
+    def _cross(self, index: int, cells: IntArray) -> _Cross:
+        *majors, last = self._columns
+        major, minor = (majors or [last])[0].blocks[index], last.blocks[index]
+        for column in majors[1:]:
+            major = major.astype(np.uint16) * np.uint16(column.radix) + column.blocks[index]
+        origin = self._whole.places[index].first * self._count
+        return _Cross(major, minor, last.radix if majors else 0, self._count, cells, origin)
 
-    def _tally(self, index: int) -> tuple[Array, BoolArray, FloatArray]:
-        block = self._whole.blocks[index]
-        return _count(block.ends, block.tags, block.weights, self._codes(index), self._count)
+    def _share(self, index: int, segments: slice, cells: IntArray) -> _Share:
+        block, cross = self._whole.blocks[index], self._cross(index, cells)
+        return _Share(segments, *_count(block.ends, block.tags, block.weights, *cross))
+
+    def _spans(self) -> IntArray:
+        """The first cell that each block could have rows in, and the cell after its last."""
+        pairs = zip(self._whole.places, self._whole.blocks, strict=True)
+        return (
+            np.array([(at.first, at.first + len(block.ends)) for at, block in pairs]) * self._count
+        )
 
     def _occupied(self) -> IntArray:
         seen = np.zeros(self._whole.segments * self._count, bool)
-        for index, place in enumerate(self._whole.places):
-            rows, start = self._tally(index)[0], place.first * self._count
-            seen[start : start + len(rows)] |= rows > 0
-            if len(seen) == len(rows) and seen.all():  # with few codes, that is soon
+        for index, (start, stop) in enumerate(self._spans().tolist()):
+            share = self._share(index, slice(start, stop), np.arange(start, stop))
+            seen[start:stop] |= lengths(share.ends) > 0
+            if stop - start == len(seen) and seen.all():  # with few codes, that is soon
                 break
         return np.flatnonzero(seen)
 
     def _shares(self) -> list[_Share]:
+        spans = [slice(*span) for span in self.cells.searchsorted(self._spans()).tolist()]
+
         def share(index: int) -> _Share:
-            (rows, sums), start = self._tally(index), self._whole.places[index].first * self._count
-            first, stop = self.cells.searchsorted((start, start + len(rows))).tolist()
-            cells = self.cells[first:stop] - start
-            return _Share(first, cells, rows[cells], sums.take(cells, axis=1))
+            return self._share(index, spans[index], self.cells[spans[index]])
 
-        return threads.run(share, range(len(self._whole.blocks)), self.rows)
+        return threads.run(share, range(len(spans)), self.rows)
 
-    def _split(self, index: int, share: _Share) -> Block:
-        old, ends = self._whole.blocks[index], share.rows.cumsum()
-        new = _room(old, len(old.keys))
-        self._move(index, share, ends - share.rows, new)
-        ends = ends.astype(np.uint32)
-        steps = old.steps if old.steps == len(old.keys) else count_steps(ends, new.keys)
-        return new._replace(ends=ends, ledger=Ledger(share.cells, share.sums), steps=steps)
+    def _split(self, index: int, share: _Share, reads_scores: bool) -> Block:
+        old = self._whole.blocks[index]
+        rows = len(old.keys)
+        # Without ties, any rising keys will do for a question about the order alone.
+        moves_keys = reads_scores or old.steps < rows
+        new, starts = _room(old, rows, rows * moves_keys), np.zeros_like(share.ends)
+        starts[1:] = share.ends[:-1]
+        self._move(index, share, starts, new)
+        keys = new.keys if moves_keys else old.keys
+        steps = rows if old.steps == rows else count_steps(share.ends, keys)
+        ledger = Ledger(self.cells[share.segments], share.sums)
+        return Block(
+            keys, new.tags, new.weights, share.ends, ledger, steps, new.payloads, new.frequencies
+        )
 
-    def _move(self, index: int, share: _Share, starts: IntArray, out: Block) -> None:
+    def _move(self, index: int, share: _Share, starts: Array, out: Block) -> None:
         """Copy a block's rows to `out`, each segment's from its start on."""
-        block = self._whole.blocks[index]
-        cursors = np.empty(len(block.ends) * self._count, np.uint32)
-        cursors[share.cells] = starts
-        source = block.ends, self._codes(index), block.keys, block.tags, block.weights
-        places = _move(*source, self._count, cursors, out.keys, out.tags, out.weights)
+        block, cross = self._whole.blocks[index], self._cross(index, self.cells[share.segments])
+        rows = block.ends, block.keys, block.tags, block.weights
+        places = _move(*rows, *cross, starts, out.keys, out.tags, out.weights)
         for name, column in block.payloads.items():
             out.payloads[name][places] = column
 
@@ -240,10 +214,10 @@ def _running(shares: Sequence[_Share], segments: int) -> tuple[list[FloatArray],
     return earlier, list(totals)
 
 
-def _room(like: Block, rows: int) -> Block:
-    """Unfilled columns of `rows` rows."""
+def _room(like: Block, rows: int, keys: int) -> Block:
+    """Unfilled columns of `rows` rows, and room for `keys` keys."""
     return like._replace(
-        keys=np.empty(rows, np.int64),
+        keys=np.empty(keys, np.int64),
         tags=np.empty(rows, np.uint32),
         weights=np.empty(rows if len(like.weights) else 0),
         payloads={name: np.empty(rows, column.dtype) for name, column in like.payloads.items()},
@@ -270,75 +244,78 @@ def _as_blocks(rows: Block, ends: IntArray) -> list[Block]:
     return threads.run(block, range(len(bounds) - 1), size)
 
 
-@kernel
-def _first_rows(codes: Array, firsts: IntArray) -> None:
-    unseen = len(firsts)
-    for i in range(len(codes)):
-        if firsts[codes[i]] < 0:
-            firsts[codes[i]], unseen = i, unseen - 1
-            if not unseen:
-                break
-
-
-@kernel
-def _gather(codes: Array, ranks: Array, tags: Array, found: Array) -> None:
-    for i in range(len(tags)):
-        found[i] = ranks[codes[np.uint32(row_of(tags[i]))]]
-
-
-@kernel
-def _cross(codes: Array, minor: Array, radix: int) -> None:
-    for i in range(len(codes)):
-        codes[i] = codes[i] * np.uint16(radix) + minor[i]
+@helper
+def _code(major: Array, minor: Array, radix: int, row: int) -> np.uint64:
+    return np.uint64(major[row] * radix + minor[row])
 
 
 @kernel
 def _count(
-    ends: Array, tags: Array, weights: FloatArray, codes: Array, count: int
-) -> tuple[IntArray, BoolArray, FloatArray]:
-    """The rows, and the positive and negative weight, of each code in each piece."""
-    cells = len(ends) * count
-    tally, weight = np.zeros(2 * cells, np.uint32), np.zeros(2 * cells if len(weights) else 0)
+    ends: Array,
+    tags: Array,
+    weights: FloatArray,
+    major: Array,
+    minor: Array,
+    radix: int,
+    codes: int,
+    cells: IntArray,
+    origin: int,
+) -> tuple[Array, FloatArray]:
+    """Where each of the cells would end, and its positive and negative weight."""
+    size = 2 * len(ends) * codes  # a negative and a positive tally for each cell
+    tally, weight = np.zeros(size, np.uint32), np.zeros(size if len(weights) else 0)
     start = np.uint32(0)
     for s in range(len(ends)):
+        first = np.uint64(2 * s * codes)
         for i in range(start, ends[s]):
-            at = np.uint64(2 * (s * count + codes[i]) + label_of(tags[i]))
+            at = first + np.uint64(2) * _code(major, minor, radix, i) + np.uint64(label_of(tags[i]))
             tally[at] += 1
             if len(weights):
                 weight[at] += weights[i]
         start = ends[s]
-    rows, sums = np.empty(cells, np.int64), np.empty((2, cells))
-    for cell in range(cells):
-        neg, pos = 2 * cell, 2 * cell + 1
-        rows[cell] = tally[neg] + tally[pos]
-        sums[0, cell] = weight[pos] if len(weights) else tally[pos]
-        sums[1, cell] = weight[neg] if len(weights) else tally[neg]
-    return rows, sums
+    new_ends, sums, rows = np.empty(len(cells), np.uint32), np.empty((2, len(cells))), 0
+    for piece in range(len(cells)):
+        neg = 2 * (cells[piece] - origin)
+        rows += tally[neg] + tally[neg + 1]
+        new_ends[piece] = rows
+        sums[0, piece] = weight[neg + 1] if len(weights) else tally[neg + 1]
+        sums[1, piece] = weight[neg] if len(weights) else tally[neg]
+    return new_ends, sums
 
 
 @kernel
 def _move(
     ends: Array,
-    codes: Array,
     keys: IntArray,
     tags: Array,
     weights: FloatArray,
-    count: int,
-    cursors: Array,
+    major: Array,
+    minor: Array,
+    radix: int,
+    codes: int,
+    cells: IntArray,
+    origin: int,
+    starts: Array,
     out_keys: IntArray,
     out_tags: Array,
     out_weights: FloatArray,
 ) -> Array:
-    """Write each row at the cursor of its piece and code. Returns where each row went."""
-    places, start = np.empty(len(keys), np.uint32), np.uint32(0)
+    """Write each cell's rows from its start on. Returns where each row went."""
+    cursors = np.empty(len(ends) * codes, np.uint32)
+    for piece in range(len(cells)):
+        cursors[cells[piece] - origin] = starts[piece]
+    places, start = np.empty(len(tags), np.uint32), np.uint32(0)
     for s in range(len(ends)):
-        own = cursors[s * count :]
+        first = np.uint64(s * codes)
         for i in range(start, ends[s]):
-            place = places[i] = own[codes[i]]
-            own[codes[i]] = place + 1
+            cell = first + _code(major, minor, radix, i)
+            place = places[i] = cursors[cell]
+            cursors[cell] = place + 1
         start = ends[s]
-    for i in range(len(keys)):
-        out_keys[places[i]], out_tags[places[i]] = keys[i], tags[i]
+    for i in range(len(tags)):
+        out_tags[places[i]] = tags[i]
+    for i in range(len(keys) if len(out_keys) else 0):
+        out_keys[places[i]] = keys[i]
     for i in range(len(weights)):
         out_weights[places[i]] = weights[i]
     return places

@@ -128,7 +128,8 @@ def looks_past_its_row(data: Any, request: Request) -> str | None:
 
 def named(keys: pl.DataFrame, request: Request, slicing: Sequence[Key]) -> pl.DataFrame:
     """A slicing's keys as results show them: those of `by`, then `slice` and `value`."""
-    texts = [as_text(keys[request.slice_column(key)]).fill_null(MISSING) for key in slicing]
+    texts = [as_text(keys[request.slice_column(key)]) for key in slicing]
+    texts = [text.fill_null(MISSING) if text.has_nulls() else text for text in texts]
     value = texts[0]
     for text in texts[1:]:
         value = value + " & " + text
