@@ -194,7 +194,11 @@ def _copy(values: Any, name: str, request: Request) -> Column:
     if request.has_matrix and name in request.scores:
         return as_matrix(values, request).copy()
     is_pandas_key = hasattr(values, "iloc") and name in request.key_inputs
-    column = as_series(values, name) if is_pandas_key else as_column(values, name)
+    column = (
+        as_series(values, name)
+        if is_pandas_key
+        else as_column(values, name, graded=name in request.scores)
+    )
     return column.gather(np.arange(len(column))) if isinstance(column, pl.Series) else column.copy()
 
 

@@ -233,10 +233,11 @@ def weak_slices(
     return weak.weak_segments(state, state.measures([metric])[0], baseline, min_rows, top)
 
 
-def check(evaluation: Evaluation, rules: Any) -> "Verdict":
+def check(evaluation: Evaluation, rules: Any, against: Any = None) -> "Verdict":
     """Judge an evaluation by rules: a TOML file, or its `[[rule]]` tables as dictionaries.
 
-    A rule fails where its metric is undefined, and if it matches no segment.
+    A rule fails where its metric is undefined, and if it matches no segment. `against` is
+    a saved `metrics()` table, as a frame or a path, for rules with `max_drop`.
 
     >>> import fastclf as fc
     >>> ev = fc.evaluate_arrays([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
@@ -246,7 +247,7 @@ def check(evaluation: Evaluation, rules: Any) -> "Verdict":
         raise InputError("check takes an Evaluation. Make one with fastclf.evaluate.")
     from fastclf.gate import judge
 
-    return judge.check(evaluation.state, rules)
+    return judge.check(evaluation.state, rules, against)
 
 
 def _evaluate(

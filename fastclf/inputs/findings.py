@@ -11,6 +11,9 @@ from fastclf.inputs import labels, numbers
 from fastclf.inputs.faults import Fault, add_faults
 from fastclf.inputs.request import Request
 
+LOST_ROWS = "\3rows"
+"""Beside keys: how many rows with those keys were left out."""
+
 
 @dataclass
 class Findings:

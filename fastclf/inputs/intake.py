@@ -17,6 +17,7 @@ from fastclf.inputs.columns import (
     as_floats,
     keep,
 )
+from fastclf.inputs.findings import LOST_ROWS
 from fastclf.inputs.findings import Findings as Findings
 from fastclf.inputs.matrix import class_columns
 from fastclf.inputs.request import GROUP, Request
@@ -53,7 +54,8 @@ def intake(data: Any, request: Request) -> Batch:
     origin = None if usable is None else np.flatnonzero(usable)
     findings.used = findings.rows if origin is None else len(origin)
     if usable is not None and (request.by or request.slices):
-        findings.unused_keys = [frame.drop(GROUP, strict=False).filter(~usable).unique()]
+        unused = frame.drop(GROUP, strict=False).filter(~usable)
+        findings.unused_keys = [unused.group_by(pl.all()).len(LOST_ROWS)]
     if findings.faults or not findings.used:
         return Batch(findings)
     if usable is not None:
@@ -90,7 +92,7 @@ def intake(data: Any, request: Request) -> Batch:
 def _columns(data: Any, request: Request) -> dict[str, Column]:
     names = dict.fromkeys(name for name in (request.label, *request.numbers) if name is not None)
     if not request.has_matrix:
-        return {name: as_column(data[name], name) for name in names}
+        return {name: as_column(data[name], name, graded=name in request.scores) for name in names}
     columns = {name: as_column(data[name], name) for name in names if name not in request.scores}
     return columns | class_columns(data[request.scores[0]], request)
 

@@ -75,6 +75,7 @@ class Request:
     missing: str = "raise"
     overall: bool = False
     untyped: bool = False
+    quoted: bool = False  # whether the file marks its text, as JSON does, so that '7' is no integer
     from_logits: bool = False
     amount: str | None = None
     group: str | None = None

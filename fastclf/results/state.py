@@ -18,8 +18,8 @@ from fastclf.engine.types import Array, FloatArray, IntArray
 from fastclf.errors import InputError, listing
 from fastclf.inference.joins import Joins
 from fastclf.inputs import key_values, segments, slicing
-from fastclf.inputs.findings import Findings
-from fastclf.inputs.request import GROUP, Request
+from fastclf.inputs.findings import LOST_ROWS, Findings
+from fastclf.inputs.request import GROUP, MARKERS, Request
 from fastclf.inputs.sources import Source
 from fastclf.measures import Measure, compute, resolve
 from fastclf.measures.points import Overall
@@ -84,17 +84,29 @@ class State:
     @property
     def emptied(self) -> pl.DataFrame:
         """The keys of segments that have no row left, since all were dropped or of no weight."""
+        return self.lost.drop(LOST_ROWS)
+
+    @property
+    def lost(self) -> pl.DataFrame:
+        """`emptied`, with the rows that each had."""
         request, keys = self.request, self.keys
         if not (self.findings.unused_keys and keys.width):
-            return keys.clear()
-        unused, found = pl.concat(self.findings.unused_keys, how="vertical_relaxed"), []
+            return keys.clear().with_columns(pl.Series(LOST_ROWS, [], pl.Int64))
+        unused, found, rows = pl.concat(self.findings.unused_keys, how="vertical_relaxed"), [], []
         for grouping, columns in zip(request.groupings, request.slices or [()], strict=False):
-            some = segments.groups(unused[list(grouping)], request.untyped)[1]
-            some = key_values.with_integers(some) if request.untyped else some
+            numbers, some = parents(unused, grouping, request.untyped)
+            some = (
+                key_values.with_integers(some) if request.untyped and not request.quoted else some
+            )
             found.append(slicing.named(some, request, columns) if columns else some)
+            rows.append(np.bincount(numbers, unused[LOST_ROWS].to_numpy()).astype(np.int64))
         both = pl.concat([keys, *found], how="vertical_relaxed")
-        is_new = both.select(pl.struct(pl.all()).is_first_distinct()).to_series()
-        return both[keys.height :].filter(is_new[keys.height :])
+        is_new = both.select(pl.struct(pl.all()).is_first_distinct()).to_series()[keys.height :]
+        return (
+            both[keys.height :]
+            .with_columns(pl.Series(LOST_ROWS, np.concatenate(rows)))
+            .filter(is_new)
+        )
 
     @property
     def shown_levels(self) -> Sequence[Level]:
@@ -161,21 +173,27 @@ class State:
 
     def segmented(self) -> "State":
         """Without the pooled rows."""
-        return replace(self, request=replace(self.request, overall=False), pool=None)
+        return replace(
+            self,
+            request=replace(self.request, overall=False),
+            pool=None,
+            verdicts=self.verdicts[: len(self.levels)],
+        )
 
-    def check_poolable(self) -> None:
-        key, keys = self.request.model_column, self.levels[0].keys
-        if key in self.request.by and not self.request.overall and keys[key].n_unique() > 1:
-            raise InputError(
-                f"Pooling the segments would mix the rows of different values of {key!r}. "
-                "Give each its own score column, or pass overall=True if they are mere segments."
-            )
+    def check_poolable(self, keep: Sequence[str] = ()) -> None:
+        request, keys = self.request, self.levels[0].keys
+        for key in MARKERS if request.counts else [request.model_column]:
+            mixes = key in request.by and key not in keep and not request.overall
+            if mixes and keys[key].n_unique() > 1:
+                raise InputError(
+                    f"Pooling the segments would mix the rows of different values of {key!r}. "
+                    "Give each its own score column, or pass overall=True if they are mere segments."
+                )
 
     def pooled(self, keep: Sequence[str] = ()) -> "State":
         """With all segments as one, or with only the `by` keys in `keep` telling them apart."""
         request, level = self.request, self.levels[0]
-        if request.model_column not in keep:
-            self.check_poolable()
+        self.check_poolable(keep)
         kept = tuple(key for key in request.by_keys if key.name in keep)
         if not kept:
             level = self.pool or Level(pl.DataFrame(), [_merged(r) for r in level.rankings])
@@ -183,7 +201,8 @@ class State:
             groups, keys = parents(level.keys, [key.name for key in kept], request.untyped)
             level = Level(keys, [_merged(ranking, groups) for ranking in level.rankings])
         request = replace(request, by_keys=kept, slices=(), overall=False)
-        return replace(self, request=request, levels=[level], pool=None)
+        verdicts = [] if kept else [ranking.pool() for ranking in self.verdicts[-1:]]
+        return replace(self, request=request, levels=[level], pool=None, verdicts=verdicts)
 
     def of_models(self, models: Sequence[int]) -> "State":
         """Some of the models or classes, by number."""
@@ -197,7 +216,7 @@ class State:
         request = replace(request, scores=scores, classes=classes, higher_is_positive=directions)
         levels = [Level(keys, some(rankings)) for keys, rankings in self.shown_levels]
         pool = levels.pop() if self.pool else None
-        return replace(self, request=request, levels=levels, pool=pool)
+        return replace(self, request=request, levels=levels, pool=pool, verdicts=())
 
     def only(self, segments: IntArray) -> "State":
         """Some of the segments, by rising number, and any pooled rows."""
@@ -209,7 +228,7 @@ class State:
                 levels.append(level)
             elif len(own):
                 levels.append(Level(level.keys[own], [_view(r, own) for r in level.rankings]))
-        return replace(self, levels=levels)
+        return replace(self, levels=levels, verdicts=())
 
 
 def _view(ranking: Ranking, segments: IntArray) -> Ranking:
