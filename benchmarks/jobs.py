@@ -9,7 +9,6 @@ import fastclf as fc
 from benchmarks import workloads
 from fastclf import metrics
 
-BATCH = 4096
 WHOLE_JOB = """
 import fastclf as fc
 ev = fc.evaluate("data.parquet", label="y", score="s", by={by})
@@ -54,9 +53,13 @@ def weak_slices(data):
     return fc.weak_slices(data, label="y", score="s", features=list(workloads.FEATURES))
 
 
-def accumulated(batches):
+def batches(y, s, size=4096):
+    return [(y[i : i + size], s[i : i + size]) for i in range(0, len(y), size)]
+
+
+def accumulated(fed):
     accumulator = fc.Accumulator()
-    for y, s in batches:
+    for y, s in fed:
         accumulator.update(y, s)
     return auc(accumulator.evaluate())
 
@@ -78,10 +81,9 @@ def _weak_slices(rows):
     return lambda: weak_slices(data)
 
 
-def _batches(rows):
-    y, s, _ = workloads.arrays(rows)
-    batches = [(y[i : i + BATCH], s[i : i + BATCH]) for i in range(0, rows, BATCH)]
-    return lambda: accumulated(batches)
+def _accumulator(rows):
+    fed = batches(*workloads.arrays(rows)[:2])
+    return lambda: accumulated(fed)
 
 
 def _groups(name):
@@ -98,9 +100,8 @@ def _classes(rows):
 
 
 def _small_aucs(rows):
-    y, s, _ = workloads.arrays(rows)
-    batches = [(y[i : i + 1000], s[i : i + 1000]) for i in range(0, rows, 1000)]
-    return lambda: [metrics.roc_auc_score(*batch) for batch in batches]
+    small = batches(*workloads.arrays(rows)[:2], size=1000)
+    return lambda: [metrics.roc_auc_score(*batch) for batch in small]
 
 
 def _bootstrap(rows):
@@ -126,7 +127,7 @@ JOBS = {
     "weak_slices": _weak_slices,
     "gauc": _groups("gauc"),
     "ndcg": _groups("ndcg@k=10"),
-    "accumulator": _batches,
+    "accumulator": _accumulator,
     "classes": _classes,
     "bands": _on_frame(bands),
     "payoff_by_amount": _on_arrays(lambda y, s, w: payoff(fc.evaluate_arrays(y, s, amount=w))),

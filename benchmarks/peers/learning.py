@@ -44,8 +44,7 @@ def accumulator():
     from torchmetrics.classification import BinaryAUROC
 
     y, s, _ = workloads.arrays(M, "float32")
-    tensors = torch.tensor(y, dtype=torch.int64), torch.tensor(s)
-    batches = list(zip(*(tensor.split(jobs.BATCH) for tensor in tensors), strict=True))
+    batches = jobs.batches(torch.tensor(y, dtype=torch.int64), torch.tensor(s))
 
     def peer():
         metric = BinaryAUROC(validate_args=False)
