@@ -1,5 +1,6 @@
 """Run a job's tasks on Dask. Scheduling, shuffling, retrying and spilling are Dask's."""
 
+import contextlib
 import pickle
 import uuid
 import weakref
@@ -13,7 +14,7 @@ from fastclf.backends.abilities import Abilities
 from fastclf.backends.site import FAN_IN, Handle, Site, T
 from fastclf.engine import threads
 from fastclf.errors import InputError, needs_extra
-from fastclf.inputs import frames
+from fastclf.inputs import foreign, frames
 from fastclf.inputs.request import Request, check_columns
 from fastclf.inputs.sources import Source
 
@@ -50,14 +51,9 @@ class Dask(Site):
             # Tuning would join partitions by how many columns are read.
             with dask.config.set({"optimization.tune.active": False}):
                 return list(source.data[request.columns].to_delayed())
-        if not source.files:
+        if (serialized := _portable_plan(source, request)) is None:
             return map(self.share, source.read(request, 0).batches(rows))
-        try:
-            plan = self.share(source.plan(request).serialize())
-        except pl.exceptions.PolarsError as error:
-            raise InputError(
-                "Workers can only read plain UTF-8 or columnar files by path."
-            ) from error
+        plan = self.share(serialized)
         (total,) = self.compute("Reading", [self.task(_height, plan)])
         return [self.task(partial(_read, at, rows), plan) for at in range(0, max(total, 1), rows)]
 
@@ -108,12 +104,21 @@ def _given(value: T) -> T:
     return value
 
 
+def _portable_plan(source: Source, request: Request) -> bytes | None:
+    """None unless the rows are in files that a worker can open as they are."""
+    with contextlib.suppress(pl.exceptions.PolarsError):  # it reads a copy that only we hold
+        return source.plan(request).serialize() if source.files else None
+    return None
+
+
 def _height(plan: bytes) -> int:
-    return int(pl.LazyFrame.deserialize(plan).select(pl.len()).collect().item())
+    with foreign.any_arrow_type():
+        return int(pl.LazyFrame.deserialize(plan).select(pl.len()).collect().item())
 
 
 def _read(start: int, rows: int, plan: bytes) -> pl.DataFrame:
-    return pl.LazyFrame.deserialize(plan).slice(start, rows).collect()
+    with foreign.any_arrow_type():
+        return pl.LazyFrame.deserialize(plan).slice(start, rows).collect()
 
 
 def _frame(rows: list[tuple[int, int, bytes]]) -> Any:

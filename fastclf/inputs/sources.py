@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from fastclf.engine.types import Array
 from fastclf.errors import InputError
 from fastclf.inputs import frames
 from fastclf.inputs.columns import as_series, is_wide
@@ -82,7 +83,7 @@ class Source:
                     "This evaluation has no table to read from. Pass cluster as an array."
                 )
             check_columns([name], list(self.data.columns))
-            if name in self._probe and _sample(self.data[name]) != self._probe[name]:
+            if (probe := self._probe.get(name)) and probe[0].tobytes() != probe[1]:
                 raise InputError(
                     f"{name!r} has been written to since the evaluation, through an array that "
                     "shares its memory. Evaluate again."
@@ -105,24 +106,27 @@ class Query(Source):
         return frames.select(self.data, request.columns)
 
 
-def _probe(data: Any) -> dict[str, bytes]:
-    """A sample of each column that may share its memory with one of the user's NumPy arrays."""
+def _probe(data: Any) -> dict[str, tuple[Array, bytes]]:
+    """Of each column that may be one of the user's NumPy arrays: a thin view, and what it holds."""
     if isinstance(data, pl.DataFrame):
-        columns = {c.name: c for c in data if c.dtype.is_numeric() or c.dtype.is_temporal()}
+        columns: Any = [(column.name, column) for column in data]
     else:
-        columns = dict(data.items()) if hasattr(data, "iloc") else {}
-    return {name: _sample(column) for name, column in columns.items()}
+        is_table = hasattr(data, "columns") and hasattr(data, "items") and not frames.is_dask(data)
+        columns = data.items() if is_table else ()
+    arrays = {name: array for name, column in columns if (array := _view(column)) is not None}
+    thin = {name: array[:: len(array) // _PROBED + 1] for name, array in arrays.items()}
+    return {name: (view, view.tobytes()) for name, view in thin.items()}
 
 
-def _sample(column: Any) -> bytes:
-    if isinstance(column, pl.Series):
-        is_shareable = column.n_chunks() == 1 and not (column.has_nulls() or is_wide(column.dtype))
-        column = column.to_physical().to_numpy() if is_shareable else None
-    elif isinstance(column.dtype, np.dtype):
-        column = column.to_numpy()
-    return (
-        column[:: len(column) // _PROBED + 1].tobytes() if isinstance(column, np.ndarray) else b""
-    )
+def _view(column: Any) -> Array | None:
+    """A Polars or pandas column as an array, if that takes no copy."""
+    dtype = column.dtype
+    if not isinstance(column, pl.Series):
+        return column.to_numpy() if isinstance(dtype, np.dtype) else None
+    is_plain = (dtype.is_numeric() or dtype.is_temporal()) and not is_wide(dtype)
+    if is_plain and column.n_chunks() == 1 and not column.has_nulls():
+        return column.to_physical().to_numpy()
+    return None
 
 
 def unlisted_markers(request: Request) -> list[str]:

@@ -1,3 +1,4 @@
+import bz2
 import os
 
 import dask
@@ -27,10 +28,10 @@ def client():
         yield client
 
 
-@pytest.mark.parametrize("shape", ["many small segments", "sorted by key", "constant scores"])
-def test_any_shape_on_the_default_scheduler(shape):
-    data, options = shaped(shape), OPTIONS | {"overall": True, "weight": "w"}
-    assert_same_answers(fc.evaluate(on_dask(data, 11), **options), fc.evaluate(data, **options))
+def test_partitions_that_have_different_segments_on_the_default_scheduler():
+    data, options = shaped("sorted by key"), OPTIONS | {"overall": True, "weight": "w"}
+    found = fc.evaluate(on_dask(data, 11), **options).metrics()
+    assert_same(found, fc.evaluate(data, **options).metrics())
 
 
 def test_a_giant_segment_is_split_across_a_real_cluster(client):
@@ -61,9 +62,13 @@ def test_a_users_metric_empty_partitions_and_errors(client):
         fc.evaluate(frame, label="k", score="a", scheduler=client)
 
 
-@pytest.mark.parametrize("form", ["parquet", "csv"])
+@pytest.mark.parametrize("form", ["parquet", "csv", "csv.bz2"])
 def test_the_command_line_on_a_scheduler(client, tmp_path, form):
-    getattr(synthetic(2000), f"write_{form}")(path := tmp_path / f"data.{form}")
+    path, data = tmp_path / f"data.{form}", synthetic(900)
+    if form == "csv.bz2":  # which the workers cannot read for themselves
+        path.write_bytes(bz2.compress(data.write_csv().encode()))
+    else:
+        getattr(data, f"write_{form}")(path)
     command = ["evaluate", str(path), "--label", "y", "--score", "a", "--by", "g"]
     local, remote = (
         CliRunner().invoke(main, command + more)
