@@ -7,15 +7,18 @@ enough unseen units to cover the distance. For a plain rate this is Wilson's int
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
 
 from fastclf.engine.types import FloatArray
-from fastclf.inference.noise import Noise, finite
+from fastclf.inference.noise import Noise
+from fastclf.measures.steps import finite
 
 Bounds = tuple[FloatArray, FloatArray]
 SIDES = np.array([[-1.0], [1.0]])  # down, and up
+_HALVINGS = 36
 
 
 def critical(level: float, freedom: FloatArray | float = math.inf) -> FloatArray:
@@ -62,22 +65,37 @@ def difference_margins(noise: Noise, level: float) -> FloatArray:
     growth = np.maximum(SIDES * noise.skew, 0)
     seen = _margin(noise.variance, growth, math.inf, critical(level, noise.freedom))
     found: FloatArray = np.maximum(seen, critical(level) ** 2 * noise.reach)
-    return found + stretch(noise)
-
-
-def stretch(noise: Noise) -> FloatArray:
-    """To the bias-corrected value. The correction is too uncertain to take outright."""
-    return np.maximum(-SIDES * noise.bias, 0)
+    return found + noise.shift
 
 
 def p_value(difference: FloatArray, noise: Noise) -> FloatArray:
     """One less the level at which `difference_margins` just reaches 0."""
     toward_zero = (difference < 0).astype(np.intp), np.arange(len(difference))
-    distance = np.maximum(np.abs(difference) - stretch(noise)[toward_zero], 0)
+    distance = np.maximum(np.abs(difference) - noise.shift[toward_zero], 0) * (difference != 0)
     variance = noise.variance + distance * np.maximum(SIDES * noise.skew, 0)[toward_zero]
     seen = special.stdtr(_whole(noise.freedom), -distance / np.sqrt(variance))
     unseen = special.ndtr(-np.sqrt(distance / noise.reach[toward_zero]))
     return np.where(distance == 0, 1, 2 * np.maximum(seen, unseen))
+
+
+def ratio(
+    above: FloatArray, below: FloatArray, noise_at: Callable[[FloatArray], Noise], level: float
+) -> FloatArray:
+    """Fieller's bounds: the r at which `above - r * below`, with `noise_at(r)`, is just not 0.
+
+    They are found by halving the angle whose tangent is r, so the upper one may be infinite.
+    """
+    ends = []
+    for side, far in enumerate((0, math.pi / 2)):
+        inside, outside = np.arctan2(above, below), np.full(len(above), far)
+        for _ in range(_HALVINGS):
+            middle = (inside + outside) / 2
+            times = np.tan(middle)
+            margin = difference_margins(noise_at(times), level)[side]
+            holds = np.abs(above - times * below) <= margin
+            inside, outside = np.where(holds, middle, inside), np.where(holds, outside, middle)
+        ends.append(np.where(outside == math.pi / 2, math.inf, np.tan(outside)))
+    return np.array(ends)
 
 
 def adjust(p_values: FloatArray, method: str) -> FloatArray:

@@ -83,7 +83,7 @@ class MemoryJoins(Joins):
 
 
 def by_row(table: Table, influence: Influence, block: Block | None = None) -> FloatArray:
-    """The two values of each row's step, as rows x 2. `block` may be the table's with merged ties."""
+    """The two values of each row's step, as rows x 2. `block` may have merged its ties."""
     rows = block or table.block
     with np.errstate(all="ignore"):
         return _spread(rows.ends, rows.keys, *influence(table))

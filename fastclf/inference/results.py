@@ -1,102 +1,124 @@
-"""The rows of `intervals` and `compare`."""
+"""The rows of `intervals`, `compare` and `contrast`."""
 
 import math
 
 import numpy as np
 
-from fastclf.engine.types import Array, FloatArray
-from fastclf.inference import bounds
+from fastclf.engine.types import Array, FloatArray, IntArray
+from fastclf.inference import bootstrap, bounds
 from fastclf.inference.bounds import SIDES
-from fastclf.inference.noise import Noise
-from fastclf.inference.study import ROUNDING, Fit, Study, is_flat
+from fastclf.inference.fits import Fit, RowFit
+from fastclf.inference.noise import ROUNDING, Noise, less
+from fastclf.inference.study import Study
 from fastclf.measures.lines import Cell, Labels, Lines
 
-_LARGE = 30  # of each class: from here a paired DeLong test is the usual z test
+_LARGE = 30  # of each class: from here a DeLong test is the usual z test
 
 
-def intervals(study: Study) -> list[Lines]:
-    """One set of rows for each measure."""
-    with np.errstate(all="ignore"):
-        return [_interval(study, index) for index in range(len(study.methods))]
-
-
-def comparisons(study: Study) -> list[list[Lines]]:
-    """By model, then by measure."""
-    with np.errstate(all="ignore"):
-        return [
-            [_comparison(study, model, index) for index in range(len(study.methods))]
-            for model in range(1, len(study.models))
-        ]
-
-
-def _interval(study: Study, index: int) -> Lines:
+@np.errstate(all="ignore")
+def interval(study: Study, index: int) -> Lines:
+    """Of one of the study's measures."""
     fit, noise, method = study.fits[0][index], study.noise(0, index), study.methods[index]
-    level, metric, room = study.settings.level, fit.measure.metric, fit.room
-    label: str | Labels = method
+    flat = noise.is_flat(fit.estimate)
     if study.settings.method == "delong":
-        margins = bounds.difference_margins(textbook(noise), level)
+        label: str | Labels = method
+        margins = bounds.difference_margins(Noise.of(noise.variance), study.settings.level)
     else:
-        if method == "delta" and metric.family == "confusion" and study.clustering is None:
-            noise = noise._replace(freedom=np.full_like(noise.freedom, math.inf))  # as Wilson's
-        # An unseen row could do anything to an unbounded metric, so only the sample can tell.
-        unbounded = np.isinf(noise.reach) & ~is_flat(noise, fit)
-        noise = noise._replace(reach=np.where(unbounded, 0, noise.reach))
-        if metric.biased:  # such an estimate stays away from 0 even if the truth is there
-            margins = bounds.difference_margins(noise, level)
-        else:
-            margins = bounds.margins(noise, level, room)
-        if method == "delong" or math.isinf(fit.measure.range[1]):
-            margins = np.maximum(margins, bounds.scaled_margins(noise, level, room))
-        label = _label(("delong-logit" if method == "delong" else method,), 0, noise, fit)
-    columns: dict[str, Cell] = {"metric": fit.measure.name, "estimate": fit.estimate}
+        label = Labels(("delong-logit" if method == "delong" else method, "wilson"), flat)
+        margins = _margins(fit, noise, method, study.settings.level)
+        margins[:, flat & (noise.reach[1] == 0) & np.isinf(fit.room[1])] = np.nan  # no telling
     ends = (fit.estimate + SIDES * margins).clip(*fit.measure.range)
-    return Lines(columns | spread(fit.estimate, noise, ends) | _method(label, noise))
+    columns: dict[str, Cell] = {"metric": fit.measure.name, "estimate": fit.estimate}
+    return Lines(columns | _spread(fit.estimate, noise.variance, ends) | _method(label, noise))
 
 
-def _comparison(study: Study, model: int, index: int) -> Lines:
-    fit, noise, method = study.fits[model][index], study.noise(model, index), study.methods[index]
-    difference = fit.estimate - study.fits[0][index].estimate
-    label: str | Labels = method
-    if study.settings.method == "delong":
-        noise = textbook(noise)
-    elif method == "delong":
-        large = study.sizes.effective.min(axis=0) >= _LARGE
-        noise = noise._replace(freedom=np.where(large, math.inf, noise.freedom))
-        label = _label(("delong-t", method), large, noise, fit)
-    else:
-        label = _label((method,), 0, noise, fit)
+def _margins(fit: Fit, noise: Noise, method: str, level: float) -> FloatArray:
+    if fit.measure.metric.biased:  # it stays away from 0 even if the truth is there
+        return bounds.difference_margins(noise, level)
+    if (
+        method == "delta"
+        and fit.measure.metric.family == "confusion"
+        and fit.units.clustering is None
+    ):
+        # A rate's variance follows from its value, so only uneven weights leave it in doubt.
+        number, effective = fit.sizes
+        noise = noise._replace(freedom=noise.freedom / np.maximum(1 - effective / number, 0))
+    margins = bounds.margins(noise, level, fit.room)
+    if method == "delong" or math.isinf(fit.measure.range[1]):
+        margins = np.maximum(margins, bounds.scaled_margins(noise, level, fit.room))
+    return margins + noise.shift
+
+
+@np.errstate(all="ignore")
+def comparison(study: Study, model: int, index: int) -> Lines:
+    """Of one of the study's later models with its first, in one measure."""
+    fit, baseline = study.fits[model][index], study.fits[0][index]
+    difference = fit.estimate - baseline.estimate
+    noise, label = _for_test(
+        study, index, study.noise(model, index), fit.estimate, fit.sizes.effective
+    )
     columns: dict[str, Cell] = {"metric": fit.measure.name, "difference": difference}
     return Lines(
-        columns | test(difference, fit, noise, study.settings.level) | _method(label, noise)
+        columns | _test(fit, difference, noise, study.settings.level) | _method(label, noise)
     )
 
 
-def textbook(noise: Noise) -> Noise:
-    """For the symmetric interval and the z test."""
-    zero = np.zeros_like(noise.variance)
-    return Noise.of(noise.variance, zero, np.array([zero, zero]), zero + math.inf)
+@np.errstate(all="ignore")
+def contrast(study: Study, other: Study, against: IntArray, index: int, ratio: bool) -> Lines:
+    """Of each of a study's segments with segment `against` of another, which has other rows."""
+    fit, reference, level = study.fits[0][index], other.fits[0][index], study.settings.level
+    own = study.noise(0, index)
+    theirs = (own if other is study else other.noise(0, index)).take(against)
+    if isinstance(fit, RowFit) and fit.units.clustering and not fit.measure.recipe.influence:
+        correlation = bootstrap.correlation(fit, reference, against, study.settings)
+    else:
+        correlation = fit.correlation(reference, against)
+    estimate, base = fit.estimate, reference.estimate[against]
+    size = np.minimum(fit.sizes.effective, reference.sizes.effective[against])
+
+    def noise_at(times: FloatArray | float) -> tuple[Noise, str | Labels]:
+        return _for_test(study, index, less(own, theirs, times, correlation), estimate, size)
+
+    noise, label = noise_at(1.0)
+    found = {"difference": estimate - base} | _test(fit, estimate - base, noise, level)
+    if ratio:
+        value = np.where((estimate >= 0) & (base > 0), estimate / base, np.nan)
+        ends = bounds.ratio(estimate, base, lambda times: noise_at(times)[0], level)
+        spread = _spread(value, noise_at(value)[0].variance / base**2, ends)
+        p = np.where(np.isnan(spread["lower"]), np.nan, found["p_value"])
+        found = {"ratio": value} | spread | {"p_value": p, "p_adjusted": p}
+    columns: dict[str, Cell] = {"metric": fit.measure.name, "estimate": estimate}
+    return Lines(columns | {"reference_estimate": base} | found | {"method": label})
 
 
-def test(difference: FloatArray, fit: Fit, noise: Noise, level: float) -> dict[str, FloatArray]:
+def _for_test(
+    study: Study, index: int, noise: Noise, estimate: FloatArray, size: FloatArray
+) -> tuple[Noise, str | Labels]:
+    """A difference's noise as its method takes it, and that method's name."""
+    method = study.methods[index]
+    if study.settings.method == "delong":
+        return Noise.of(noise.variance), method
+    small = (size < _LARGE) & (method == "delong")
+    if method == "delong":
+        noise = noise._replace(freedom=np.where(small, noise.freedom, math.inf))
+    unseen = noise.is_flat(estimate) & noise.reach.any(axis=0)
+    return noise, Labels((method, "delong-t", "wilson"), np.where(unseen, 2, small))
+
+
+def _test(fit: Fit, difference: FloatArray, noise: Noise, level: float) -> dict[str, FloatArray]:
     low, high = fit.measure.range
-    ends = difference + SIDES * bounds.difference_margins(noise, level)
-    found = spread(difference, noise, ends.clip(low - high, high - low))
-    real = np.abs(difference) > ROUNDING * np.abs(fit.estimate)
-    p = np.where(np.isnan(found["lower"]), np.nan, bounds.p_value(difference * real, noise))
+    real = np.where(np.abs(difference) > ROUNDING * np.abs(fit.estimate), difference, 0)
+    ends = real + SIDES * bounds.difference_margins(noise, level)
+    found = _spread(difference, noise.variance, ends.clip(low - high, high - low))
+    p = np.where(np.isnan(found["lower"]), np.nan, bounds.p_value(real, noise))
     return found | {"p_value": p, "p_adjusted": p}
 
 
-def spread(value: FloatArray, noise: Noise, ends: FloatArray) -> dict[str, FloatArray]:
+def _spread(value: FloatArray, variance: FloatArray, ends: FloatArray) -> dict[str, FloatArray]:
     """The interval always holds its estimate, and is null where the data cannot tell."""
-    known = np.isfinite([value, noise.variance, *noise.reach]).all(axis=0)
-    found = np.sqrt(noise.variance), np.minimum(ends[0], value), np.maximum(ends[1], value)
+    known = np.isfinite(value) & np.isfinite(variance) & ~np.isnan(ends[0])
+    found = np.sqrt(variance), np.minimum(ends[0], value), np.maximum(ends[1], value)
     return dict(zip(("std_error", "lower", "upper"), np.where(known, found, np.nan), strict=True))
-
-
-def _label(names: tuple[str, ...], index: Array | int, noise: Noise, fit: Fit) -> Labels:
-    """A sample with no spread has only unseen rows to go by."""
-    unseen = is_flat(noise, fit) & noise.reach.any(axis=0)
-    return Labels((*names, "wilson"), np.where(unseen, len(names), index))
 
 
 def _method(label: str | Labels, noise: Noise) -> dict[str, str | Labels | Array]:

@@ -31,7 +31,8 @@ class Settings:
             raise InputError(f"seed must be a whole number of 0 or more, not {self.seed!r}.")
 
     def method_for(self, measure: Measure) -> str:
-        closed = measure.metric.closed_form if measure.recipe.influence else None
+        known = measure.recipe.influence or measure.recipe.group_weights
+        closed = measure.metric.closed_form if known else None
         if self.method == "auto":
             return closed or "bootstrap"
         if self.method not in ("bootstrap", closed):

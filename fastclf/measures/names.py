@@ -11,11 +11,13 @@ from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns
 from fastclf.engine.types import FloatArray
 from fastclf.errors import InputError, InputTypeError, unknown
-from fastclf.measures import slopes
+from fastclf.measures import amounts, slopes
 from fastclf.measures.best import Formula, apply
-from fastclf.measures.points import Point, Threshold, Top, parse_number, parse_point
+from fastclf.measures.cuts import Point
+from fastclf.measures.points import RateBound, Threshold, Top, parse_number, parse_point
 from fastclf.measures.registry import METRICS, Measure, Metric, Recipe
 
+_AT_A_POINT = ("confusion", "amount")
 _OTHER_TOOLS = {"auc": "roc_auc", "auroc": "roc_auc", "ap": "average_precision"}
 _OTHER_TOOLS |= {"pr_auc": "average_precision", "eer": "equal_error_rate", "ppv": "precision"}
 
@@ -55,19 +57,24 @@ def resolve(name: str) -> Measure:
 def bind(name: str, metric: Metric) -> Measure:
     """Give `metric` whatever follows `@` in `name`."""
     head, at, argument = (part.strip() for part in name.partition("@"))
-    if metric.family != "confusion":
+    if metric.family not in _AT_A_POINT:
         recipe = metric.define(**_arguments(name, metric, argument if at else None))
-        return Measure(name, metric, recipe, metric.range, metric.family == "ranking")
+        return Measure(name, metric, recipe, metric.range, metric.family != "probability")
     if not at:
         raise InputError(
             f"{head!r} needs an operating point, such as '{head}@0.5' or '{head}@top=0.1'."
         )
     point = parse_point(argument)
-    influence = slopes.at_point(metric.define, point)
     low, high = metric.range
     if metric.name == "lift" and isinstance(point, Top) and point.is_share:
         high = 1 / point.amount
-    recipe = Recipe(point, partial(_at_point, metric.define, point), influence)
+    if metric.family == "amount":
+        recipe = amounts.recipe(metric.define, point)
+    else:
+        finish = partial(_at_point, metric.define, point)
+        recipe = Recipe(point, finish, partial(slopes.at_point, metric.define, point))
+        if isinstance(point, RateBound):
+            recipe = recipe._replace(bias=partial(slopes.jumps, metric.define, point))
     return Measure(name, metric, recipe, (low, high), not isinstance(point, Threshold))
 
 
@@ -83,7 +90,7 @@ def _arguments(name: str, metric: Metric, argument: str | None) -> dict[str, flo
         return {}
     key, _, value = (part.strip() for part in (argument or "").partition("="))
     if key != parameter.name:
-        example = f"{metric.name}@{parameter.name}={parameter.default if optional else 0.1}"
+        example = f"{metric.name}@{parameter.name}={10 if optional else 0.1}"
         raise InputError(f"{name!r} needs its {parameter.name}, as in {example!r}.")
     return {key: float(parse_number(value, repr(name)))}
 
@@ -94,7 +101,7 @@ def _at_point(formula: Formula, point: Point, columns: Columns, ranking: Ranking
 
 def spellings(metric: Metric, points: Sequence[str] = ("0.5",)) -> list[str]:
     """Names that run `metric`: one for each point, or one with an example of its argument."""
-    if metric.family == "confusion":
+    if metric.family in _AT_A_POINT:
         return [f"{metric.name}@{point}" for point in points]
     parameters = inspect.signature(metric.define).parameters.values()
     return [metric.name + "".join(f"@{p.name}=0.1" for p in parameters if p.default is p.empty)]

@@ -7,14 +7,15 @@ import numpy as np
 
 from fastclf.engine.jit import helper, kernel
 from fastclf.engine.ranking import Ranking
-from fastclf.engine.reduction import Columns, Fold
+from fastclf.engine.reduction import Columns, Fold, OrderFold
 from fastclf.engine.table import Confusion, Table
 from fastclf.engine.types import Array, FloatArray
 from fastclf.errors import InputError
 from fastclf.measures import confusion, slopes
 from fastclf.measures.best import ROUNDING, Best, selection
+from fastclf.measures.cuts import Cutoff
 from fastclf.measures.registry import Influence, Recipe, divide, ratio, register
-from fastclf.measures.steps import Terms, by_step, remaining
+from fastclf.measures.steps import Terms, by_step, effective_sizes, remaining, sum_steps
 
 
 def _walk(table: Table, loop: Callable[..., FloatArray], *arguments: float) -> FloatArray:
@@ -65,7 +66,7 @@ def _delong(columns: Columns, ranking: Ranking, slope: float = 1.0) -> Influence
 @register("ranking", closed_form="delong")
 def roc_auc() -> Recipe:
     """Chance that a positive outranks a negative; a tie counts half."""
-    return Recipe(Fold(_walk, (ordered_pairs,)), ratio, _delong)
+    return Recipe(OrderFold(_walk, (ordered_pairs,)), ratio, _delong)
 
 
 @register("ranking", closed_form="delong", range=(-1.0, 1.0))
@@ -93,7 +94,7 @@ def _precisions(
 
 
 def _leverage(table: Table) -> FloatArray:
-    """What each step's positives gain in precision from a positive above, and lose to a negative."""
+    """What a step's positives gain in precision from a positive above, and lose to a negative."""
     c = table.confusion
     selected = c.tp + c.fp
     return np.array([c.fp, c.tp]) / selected * (table.steps.pos / selected)
@@ -107,6 +108,16 @@ def _precision_effects(
     return (confusion.precision(table.confusion) - centre + gain) / positives, -loss / positives
 
 
+def _own_gains(table: Table) -> Columns:
+    return [sum_steps(table.steps.ends, _leverage(table)[0])]
+
+
+def _precision_bias(_: Columns, ranking: Ranking) -> FloatArray:
+    """Each positive lifts the precision at its own score. Half of that estimate is sure."""
+    lift = ranking.reduce(Fold(_own_gains))[0] / effective_sizes(ranking)[0]
+    return np.array([lift, -lift / 2])
+
+
 @register("ranking")
 def average_precision() -> Recipe:
     """Precision at each positive's score, averaged over the positives."""
@@ -114,7 +125,7 @@ def average_precision() -> Recipe:
     def influence(columns: Columns, ranking: Ranking) -> Influence:
         return partial(_precision_effects, ratio(columns, ranking), remaining(_leverage, ranking))
 
-    return Recipe(Fold(_walk, (_precisions,)), ratio, influence)
+    return Recipe(OrderFold(_walk, (_precisions,)), ratio, influence, bias=_precision_bias)
 
 
 @kernel
@@ -143,13 +154,38 @@ def _gap(c: Confusion) -> FloatArray:
 def _at_peak(_: Columns, ranking: Ranking) -> Influence:
     """To first order the peak does not move, and KS varies as Youden's index does there."""
     peak = selection(ranking.reduce(Best(_gap, tolerance=ROUNDING, floor=1.0)))
-    return partial(slopes.by_key, slopes.slopes_of(_gap, peak.confusion), peak.real, peak.key)
+    cutoff = Cutoff.through(peak.key, peak.real)
+    return partial(slopes.at_cutoff, slopes.slopes_of(_gap, peak.confusion), cutoff)
+
+
+def _squared_steps(table: Table) -> Columns:
+    (ends, _, pos, neg), (positives, negatives) = table.steps, map(table.spread, table.totals)
+    with np.errstate(all="ignore"):
+        return [sum_steps(ends, np.square((pos / positives + neg / negatives) / 2))]
+
+
+def _peak_bias(columns: Columns, ranking: Ranking) -> FloatArray:
+    """Near its peak the gap is a Brownian motion on a parabola.
+
+    That adds 0.996 (noise^4 / bend)^(1/3) (Groeneboom), and at most a Brownian bridge's 0.869
+    noise. The cube root makes a binormal guess at the bend good enough. Wide steps, as of grades,
+    show less of the motion, by 0.583 of a step's noise (Siegmund).
+    """
+    from scipy.special import ndtri
+
+    noise = np.sqrt((1 / effective_sizes(ranking)).sum(axis=0))
+    half_gap = ndtri((1 + ratio(columns, ranking)) / 2)
+    bend = 2 * half_gap * np.sqrt(2 * np.pi) * np.exp(half_gap**2 / 2)
+    lift = np.minimum(0.996 * np.cbrt(noise**4 / bend), 0.869 * noise)
+    (width,) = ranking.reduce(Fold(_squared_steps))
+    lift = np.fmax(lift - 0.583 * noise * np.sqrt(width), 0)
+    return np.array([lift, -lift])
 
 
 @register("ranking", biased=True)
 def ks() -> Recipe:
     """Kolmogorov-Smirnov: the largest gap between recall and false positive rate."""
-    return Recipe(Fold(_walk, (_widest_gap,), np.maximum), ratio, _at_peak)
+    return Recipe(OrderFold(_walk, (_widest_gap,), np.maximum), ratio, _at_peak, bias=_peak_bias)
 
 
 @kernel
@@ -215,7 +251,7 @@ def partial_auc(fpr: float) -> Recipe:
     def influence(columns: Columns, _: Ranking) -> Influence:
         return partial(_partial_placements, fpr, columns[0], columns[2])
 
-    return Recipe(Fold(_walk, (_roc_up_to, 0.0, float(fpr))), finish, influence)
+    return Recipe(OrderFold(_walk, (_roc_up_to, 0.0, float(fpr))), finish, influence)
 
 
 @register("ranking", higher_is_better=False)
@@ -232,4 +268,4 @@ def equal_error_rate() -> Recipe:
             confusion.fpr, lambda c: confusion.fpr(c) - confusion.fnr(c), at, ranking
         )
 
-    return Recipe(Fold(_walk, (_roc_up_to, 1.0, 1.0)), finish, influence)
+    return Recipe(OrderFold(_walk, (_roc_up_to, 1.0, 1.0)), finish, influence)

@@ -4,37 +4,66 @@ A cut that is set to hold some rate, its *gauge*, also moves when a row is added
 passes over are like those near it, and their effect on the formula is part of the row's influence.
 """
 
-from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns, Fold
 from fastclf.engine.table import Confusion, Table
-from fastclf.engine.types import Array, FloatArray, IntArray
+from fastclf.engine.types import FloatArray
 from fastclf.measures import confusion
 from fastclf.measures.best import Formula, apply
-from fastclf.measures.points import Point, RateBound, Threshold, Top
+from fastclf.measures.cuts import Cutoff, Point
+from fastclf.measures.points import Overall, RateBound, Top
 from fastclf.measures.registry import METRICS, Influence
-from fastclf.measures.steps import by_step, sum_steps
+from fastclf.measures.steps import by_step, effective_sizes, finite, sum_steps
 
 _NEAR = 2.5  # how far from the cut rows count as near, in standard errors of the gauge
 
 
-def at_point(formula: Formula, point: Point) -> Callable[[Columns, Ranking], Influence] | None:
-    """A `Recipe.influence`, if the point depends on its own segment's rows alone."""
+def at_point(formula: Formula, point: Point, columns: Columns, ranking: Ranking) -> Influence:
+    """A cut that is set on all segments counts as fixed here: `drift` says how it moves."""
+    chosen = point.select(columns, ranking)
+    if isinstance(point, Top):
+        return pro_rata(formula, confusion.selection_rate, chosen.confusion, ranking)
+    slopes = slopes_of(formula, chosen.confusion)
+    if isinstance(point, RateBound):
+        gauged, _, entering = _entering(point, chosen.confusion, ranking)
+        slopes = _holding(slopes, gauged, entering)
+    return partial(at_cutoff, slopes, point.cutoff(chosen, ranking))
 
-    def influence(columns: Columns, ranking: Ranking) -> Influence:
-        chosen = point.select(columns, ranking)
-        if isinstance(point, Top):
-            return pro_rata(formula, confusion.selection_rate, chosen.confusion, ranking)
-        slopes = slopes_of(formula, chosen.confusion)
-        if isinstance(point, RateBound):
-            slopes = _holding_bound(slopes, point, chosen.confusion, ranking)
-        return partial(by_key, slopes, chosen.real, chosen.key)
 
-    return influence if isinstance(point, Threshold | Top | RateBound) else None
+class Drift(NamedTuple):
+    """How an overall cut's moves show in each segment."""
+
+    gain: FloatArray  # of the formula, for a unit of gauge
+    gauge: Influence  # of any row on the gauge, as a function of the pool's tables
+    net: Influence  # of a segment's own rows, both directly and by moving the cut
+
+
+def drift(formula: Formula, point: Overall, columns: Columns, ranking: Ranking) -> Drift:
+    inner, pool, chosen = point.inner, ranking.pool(), point.select(columns, ranking)
+    assert isinstance(inner, Top | RateBound)
+    gauge = confusion.selection_rate if isinstance(inner, Top) else METRICS[inner.rate].define
+    pooled = inner.select(pool.reduce(inner), pool)
+    gauged = slopes_of(gauge, pooled.confusion)
+    aim = apply(gauge, pooled.confusion) if isinstance(inner, Top) else inner.bound
+    radius = _radius(gauged, pooled.confusion, pool)
+    ends = np.concatenate([aim - radius, aim + radius]).clip(1e-12, 1).tolist()
+    moved = [
+        Overall(Top(end, is_share=True) if isinstance(inner, Top) else RateBound(inner.rate, end))
+        for end in ends
+    ]
+    low, high = (apply(formula, p.select(ranking.reduce(p), ranking).confusion) for p in moved)
+    gain = finite((high - low) / (ends[1] - ends[0]))
+    net = _net(slopes_of(formula, chosen.confusion), gain * gauged)
+    return Drift(
+        gain,
+        partial(at_cutoff, gauged, inner.cutoff(pooled, pool)),
+        partial(at_cutoff, net, point.cutoff(chosen, ranking)),
+    )
 
 
 def slopes_of(formula: Formula, c: Confusion) -> FloatArray:
@@ -46,16 +75,18 @@ def slopes_of(formula: Formula, c: Confusion) -> FloatArray:
         ends = cell * (1 - 1e-4), np.where(cell > 0, cell * (1 + 1e-4), 1e-6 * least)
         low, high = (apply(formula, c._replace(**{field: end})) for end in ends)
         slopes.append((high - low) / (ends[1] - ends[0]))
-    return np.nan_to_num(slopes, posinf=0, neginf=0)
+    return finite(np.array(slopes))
 
 
-def by_key(
-    slopes: FloatArray, real: Array, key: IntArray, table: Table
-) -> tuple[FloatArray, FloatArray]:
-    """The influence of a cut that selects each segment's steps up to `key`, where it is `real`."""
-    real, key, tp, fp, fn, tn = by_step(table, real, key, *slopes)
-    selected = real & (table.steps.keys <= key)
-    return np.where(selected, tp, fn), np.where(selected, fp, tn)
+def at_cutoff(slopes: FloatArray, cutoff: Cutoff, table: Table) -> tuple[FloatArray, FloatArray]:
+    """The influence at a cut that stays where it is. The cutoff has an entry for each segment."""
+    keys, (key, share) = table.steps.keys, by_step(table, cutoff.keys, cutoff.shares)
+    return _mixed(slopes, np.where(keys == key, 1 - share, keys > key), table)
+
+
+def _mixed(slopes: FloatArray, left_out: FloatArray, table: Table) -> tuple[FloatArray, FloatArray]:
+    tp, fp, to_fn, to_tn = by_step(table, *slopes[:2], *(slopes[2:] - slopes[:2]))
+    return tp + left_out * to_fn, fp + left_out * to_tn
 
 
 def pro_rata(formula: Formula, gauge: Formula, c: Confusion, ranking: Ranking) -> Influence:
@@ -80,11 +111,10 @@ def _by_share(
     slopes: FloatArray, worth: FloatArray, cut: FloatArray, table: Table
 ) -> tuple[FloatArray, FloatArray]:
     past, width = _span(table, worth, cut)
-    left_out = (past / width).clip(0, 1)
-    tp, fp, fn, tn = by_step(table, *slopes)
-    return tp + left_out * (fn - tp), fp + left_out * (tn - fp)
+    return _mixed(slopes, (past / width).clip(0, 1), table)
 
 
+@np.errstate(all="ignore")
 def _weight_near_cut(
     worth: FloatArray, cut: FloatArray, radius: FloatArray, table: Table
 ) -> Columns:
@@ -93,31 +123,63 @@ def _weight_near_cut(
     return _class_totals(table, inside / width)
 
 
-def _holding_bound(
-    slopes: FloatArray, point: RateBound, c: Confusion, ranking: Ranking
-) -> FloatArray:
-    """A real threshold moves in jumps. Far from any, as between grades, it stays put."""
-    gauge = METRICS[point.rate].define
-    gauged = slopes_of(gauge, c)
+def _entering(point: RateBound, c: Confusion, ranking: Ranking) -> tuple[FloatArray, ...]:
+    """The gauge's slopes and radius, and each class's weight that enters for a unit of it.
+
+    A real threshold moves in jumps. Far from any, as between grades, it stays put.
+    """
+    gauged = slopes_of(METRICS[point.rate].define, c)
     radius = _radius(gauged, c, ranking)
-    near = np.array(ranking.reduce(Fold(partial(_weight_near_bound, point, gauge, radius))))
-    return _holding(slopes, gauged, -near if point.rate == "precision" else near)
+    near = np.array(ranking.reduce(Fold(partial(_weight_near_bound, point, radius))))
+    return gauged, radius, -near if point.rate == "precision" else near
 
 
-def _weight_near_bound(
-    point: RateBound, gauge: Formula, radius: FloatArray, table: Table
-) -> Columns:
-    """The weight that enters for each unit that the bound moves, by a triangular kernel."""
+def _nearness(point: RateBound, radius: FloatArray, table: Table) -> FloatArray:
+    """A triangular kernel of the bound at which each step would be taken."""
     (_, _, pos, _), c, (radius,) = table.steps, table.confusion, by_step(table, radius)
     if point.rate == "recall":  # a step is taken if the recall before it falls short
         c = c._replace(tp=c.tp - pos, fn=c.fn + pos)
-    distance = np.abs(apply(gauge, c) - point.bound)
-    return _class_totals(table, np.fmax(1 - distance / radius, 0) / radius)
+    distance = np.abs(apply(METRICS[point.rate].define, c) - point.bound)
+    return np.fmax(1 - distance / radius, 0) / radius
+
+
+@np.errstate(all="ignore")
+def _weight_near_bound(point: RateBound, radius: FloatArray, table: Table) -> Columns:
+    return _class_totals(table, _nearness(point, radius, table))
+
+
+def jumps(formula: Formula, point: RateBound, columns: Columns, ranking: Ranking) -> FloatArray:
+    """A `Recipe.bias`: a large tie near the bound may truly lie on the other side of it.
+
+    That moves the value by the whole tie at once, of which the variance knows only a part.
+    """
+    chosen = point.select(columns, ranking)
+    slopes, (_, radius, entering) = (
+        slopes_of(formula, chosen.confusion),
+        _entering(point, chosen.confusion, ranking),
+    )
+    worth, cutoff = slopes[:2] - slopes[2:], point.cutoff(chosen, ranking)
+    sums = ranking.reduce(Fold(partial(_jump_powers, point, radius, worth, cutoff)))
+    known = np.abs((worth * entering).sum(axis=0)) * radius / _NEAR
+    return np.fmax(np.divide(sums[2:], sums[:2]) - known, 0)
+
+
+@np.errstate(all="ignore")
+def _jump_powers(
+    point: RateBound, radius: FloatArray, worth: FloatArray, cutoff: Cutoff, table: Table
+) -> Columns:
+    """Squares and cubes of the moves, down and up, if a near step changed sides."""
+    ends, keys, pos, neg = table.steps
+    of_pos, of_neg, last = by_step(table, *worth, cutoff.keys)
+    moves = (of_pos * pos + of_neg * neg) * np.where(keys > last, 1, -1)
+    moves = np.where(_nearness(point, radius, table) > 0, moves, 0)
+    down, up = np.maximum(-moves, 0), np.maximum(moves, 0)
+    return [sum_steps(ends, term) for term in (down**2, up**2, down**2 * down, up**2 * up)]
 
 
 def _radius(gauged: FloatArray, c: Confusion, ranking: Ranking) -> FloatArray:
     """The gauge's noise counts one more row in each cell, so that it is never 0."""
-    unit = np.tile(np.nan_to_num(np.divide(ranking.totals, ranking.sizes)), (2, 1))
+    unit = np.tile(finite(np.divide(ranking.totals, effective_sizes(ranking))), (2, 1))
     radius: FloatArray = _NEAR * np.sqrt(((gauged * unit) * gauged * (unit + c)).sum(axis=0))
     return radius
 
@@ -130,7 +192,11 @@ def _class_totals(table: Table, shares: FloatArray) -> Columns:
 
 
 def _holding(slopes: FloatArray, gauged: FloatArray, entering: FloatArray) -> FloatArray:
-    """`slopes` once the cut has moved back. `entering` is the weight by class for a unit of gauge."""
-    gain = np.nan_to_num(((slopes[:2] - slopes[2:]) * entering).sum(axis=0), posinf=0, neginf=0)
-    net = slopes - gain * gauged
-    return np.where(np.abs(net) > 1e-5 * np.abs(slopes), net, 0)  # as for the gauge itself
+    """`slopes` once the cut has moved back. `entering` is each class's weight a unit of gauge."""
+    gain = finite(((slopes[:2] - slopes[2:]) * entering).sum(axis=0))
+    return _net(slopes, gain * gauged)
+
+
+def _net(slopes: FloatArray, undone: FloatArray) -> FloatArray:
+    """Exactly 0 where the move undoes all, as it does for the gauge itself."""
+    return np.where(np.abs(slopes - undone) > 1e-5 * np.abs(slopes), slopes - undone, 0)

@@ -1,13 +1,14 @@
-"""Moving between one value a segment and one value a step, as influences need to."""
+"""What influences are built from: values by step, their sums, and effective sizes."""
 
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from fastclf.engine.block import class_sums
 from fastclf.engine.jit import kernel
 from fastclf.engine.ranking import Ranking
-from fastclf.engine.reduction import Collect, Columns
+from fastclf.engine.reduction import Collect, Columns, Fold
 from fastclf.engine.table import Table, lengths
 from fastclf.engine.types import Array, FloatArray
 
@@ -15,6 +16,28 @@ Terms = Callable[[Table], FloatArray]
 """Some values for each step, as terms x steps."""
 
 _PLACE = np.dtype([("segment", np.int64), ("key", np.int64)])
+
+
+def finite(values: FloatArray) -> FloatArray:
+    """With 0 for what is infinite or undefined."""
+    return np.where(np.isfinite(values), values, 0)
+
+
+def effective_sizes(ranking: Ranking) -> FloatArray:
+    """How many equally weighted positives, and negatives, would be as informative (Kish)."""
+    if ranking.counted:
+        return np.array(ranking.sizes)
+    return finite(1 / np.array(ranking.reduce(Fold(_squared_shares))))
+
+
+def _squared_shares(table: Table) -> FloatArray:
+    block, ones = table.block, np.ones(len(table.steps.keys))
+    with np.errstate(all="ignore"):
+        shares = table.by_row(*(ones / table.spread(total) for total in table.totals))
+    squares = np.square(shares * block.weights if len(block.weights) else shares)
+    return class_sums(
+        block.ends, block.tags, squares / block.copies if len(block.copies) else squares
+    )
 
 
 def by_step(table: Table, *by_segment: Array) -> list[Array]:

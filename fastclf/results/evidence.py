@@ -13,7 +13,8 @@ import numpy as np
 
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.types import FloatArray
-from fastclf.inference import noise as noises
+from fastclf.inference.effects import RowSums
+from fastclf.inference.fits import RowFit
 from fastclf.inference.noise import Noise
 from fastclf.inference.settings import Settings
 from fastclf.inference.study import Study
@@ -83,8 +84,8 @@ class Evidence:
     @cached_property
     def _by_class(self) -> FloatArray:
         """The variance in all rows, as the parts that positives and negatives make: 2 x 1."""
-        *baseline, side = (fits[0].side for fits in self._whole.fits)
-        return noises.row_sums(side, *baseline, joins=self._joins)[0, 0]
+        sides = [fit.side for (fit,) in self._whole.fits if isinstance(fit, RowFit)]
+        return RowSums.of(sides[::-1], self._joins).squares[0]
 
     def _study(self, rankings: Sequence[Ranking]) -> Study:
-        return Study([self.measure], rankings, Settings(), self._joins)
+        return Study([self.measure], rankings, Settings(), self._joins, fixed_cuts=True)

@@ -34,7 +34,7 @@ def why_no_intervals(state: State, measure: Measure, resampled: bool = False) ->
             "Intervals need to know how many observations there are, and these counts are "
             "fractional or weighted. Evaluate the rows themselves, with weight=."
         )
-    if resampled or not measure.recipe.influence:
+    if resampled or Settings().method_for(measure) == "bootstrap":
         return state.abilities.why_not(Ability.RESAMPLE, f"the bootstrap for {measure.name!r}")
     return None
 
@@ -52,7 +52,9 @@ def why_no_pairing(state: State) -> str | None:
     return None
 
 
-def studies(state: State, ask: Ask) -> Callable[[Sequence[Ranking]], "Study"]:
+def studies(
+    state: State, ask: Ask, fixed_cuts: bool = False
+) -> Callable[[Sequence[Ranking]], "Study"]:
     """Check the request and read its clusters, once for all the models and levels studied."""
     from fastclf.inference.study import Study
 
@@ -61,20 +63,25 @@ def studies(state: State, ask: Ask) -> Callable[[Sequence[Ranking]], "Study"]:
         if reason := why_no_intervals(state, measure, settings.method_for(measure) == "bootstrap"):
             raise InputError(reason)
     clustering = None if ask.cluster is None else state.joins.clustered(ask.cluster)
-    return lambda models: Study(ask.measures, models, settings, state.joins, clustering)
+    return lambda models: Study(ask.measures, models, settings, state.joins, clustering, fixed_cuts)
 
 
 def intervals(state: State, ask: Ask) -> pl.DataFrame:
     from fastclf.inference import results
 
     study = studies(state, ask)
-    return frames.each(state, lambda ranking: results.intervals(study([ranking])))
+
+    def lines(ranking: Ranking) -> list[Lines]:
+        alone = study([ranking])
+        return [results.interval(alone, index) for index in range(len(ask.measures))]
+
+    return frames.each(state, lines)
 
 
 def compare(state: State, ask: Ask, baseline: str, adjust: str = "holm") -> pl.DataFrame:
-    from fastclf.inference import bounds, results
+    from fastclf.inference import results
 
-    check_choice("adjust", adjust, ["holm", "bh"])
+    check_adjust(adjust)
     if reason := why_no_pairing(state):
         raise InputError(reason)
     if baseline not in state.models:
@@ -84,10 +91,21 @@ def compare(state: State, ask: Ask, baseline: str, adjust: str = "holm") -> pl.D
     sections = []
     for level, (_, models) in enumerate(state.shown_levels):
         paired = study([models[i] for i in (first, *others)])
-        for model, found in zip(others, results.comparisons(paired), strict=True):
-            sections += [
-                Section(level, model, Lines({"baseline": baseline, **f.columns})) for f in found
-            ]
+        for place, model in enumerate(others, start=1):
+            for index in range(len(ask.measures)):
+                columns = results.comparison(paired, place, index).columns
+                sections.append(Section(level, model, Lines({"baseline": baseline, **columns})))
+    return tests(state, sections, adjust)
+
+
+def check_adjust(adjust: str) -> None:
+    check_choice("adjust", adjust, ["holm", "bh"])
+
+
+def tests(state: State, sections: Sequence[Section], adjust: str) -> pl.DataFrame:
+    """The frame, with its p-values adjusted over all its rows."""
+    from fastclf.inference import bounds
+
     frame = frames.assemble(state, sections)
     adjusted = bounds.adjust(frame["p_value"].to_numpy(), adjust)
     return frame.with_columns(nullable("p_adjusted", adjusted))

@@ -205,7 +205,7 @@ class _Search:
         return float(bounds.p_value(np.array([self._gap(one)]), self._noise_of(one))[0])
 
     def _noise_of(self, one: _Slice) -> Noise:
-        return Noise(*(values[..., [one.segment]] for values in self._noise(one.level)))
+        return self._noise(one.level).take(np.array([one.segment]))
 
     def _level_noise(self, level: int) -> Noise:
         rankings = self.evidence.of(self.state.levels[level].rankings)

@@ -1,0 +1,225 @@
+"""One metric on one model: its estimate, and the closed form of its noise."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+
+from fastclf.engine.ranking import Ranking
+from fastclf.engine.reduction import Columns
+from fastclf.engine.table import Confusion, Table
+from fastclf.engine.types import FloatArray, IntArray
+from fastclf.inference import effects
+from fastclf.inference.effects import CellSums, RowSums
+from fastclf.inference.joins import Clustering, Joins, Side
+from fastclf.inference.noise import ROUNDING, Noise, Sizes, unbiasing, welch
+from fastclf.measures import Measure, slopes
+from fastclf.measures.best import apply
+from fastclf.measures.points import Overall, RateBound
+from fastclf.measures.steps import by_step, effective_sizes, finite
+
+
+@dataclass(frozen=True)
+class Units:
+    """The independent units of some rows, which all models of those rows share."""
+
+    ranking: Ranking
+    joins: Joins
+    clustering: Clustering | None
+
+    @cached_property
+    def rows(self) -> Sizes:
+        """Positives and negatives, as 2 x segments."""
+        return Sizes(np.array(self.ranking.sizes), effective_sizes(self.ranking))
+
+    @cached_property
+    def by_class(self) -> Sizes:
+        """Those that have positives, and negatives, as 2 x segments."""
+        if self.clustering is None:
+            return self.rows
+        shares = partial(_shares, np.array(self.ranking.totals))
+        sums = self.cluster_sums([Side(self.ranking, shares)])
+        return Sizes(sums.present, finite(1 / sums.by_class))
+
+    @cached_property
+    def weight_change(self) -> FloatArray:
+        """How much heavier each class's rows would be in the other class, beyond mere chance."""
+        number, effective = self.rows
+        positive, negative = np.log(self.ranking.totals / number)
+        chance = 2 * np.sqrt(np.maximum(1 / effective - 1 / number, 0).sum(axis=0))
+        sure = finite(negative - positive - (negative - positive).clip(-chance, chance))
+        return np.exp([sure, -sure])
+
+    def cluster_sums(self, sides: Sequence[Side]) -> CellSums:
+        assert self.clustering is not None
+        fold = partial(effects.cell_sums, self.ranking.segments)
+        return CellSums.shaped(self.clustering.fold(fold, sides))
+
+
+def _shares(totals: FloatArray, table: Table) -> tuple[FloatArray, FloatArray]:
+    ones, (positives, negatives) = np.ones(len(table.steps.keys)), by_step(table, *totals)
+    return ones / positives, ones / negatives
+
+
+@dataclass(frozen=True)
+class Fit(ABC):
+    measure: Measure
+    ranking: Ranking
+    units: Units
+
+    @cached_property
+    @abstractmethod
+    def estimate(self) -> FloatArray: ...
+
+    @cached_property
+    @abstractmethod
+    def sizes(self) -> Sizes:
+        """Of the units that the estimate rests on."""
+
+    @abstractmethod
+    def noise(self, baseline: Self | None) -> Noise:
+        """Of the estimate, or of its difference from a baseline's on the same rows."""
+
+    @abstractmethod
+    def correlation(self, reference: Self, against: IntArray) -> FloatArray:
+        """With the estimate in segment `against` of other rows, through shared units."""
+
+    @property
+    def room(self) -> FloatArray:
+        """How far the range goes below the estimate, and above."""
+        low, high = self.measure.range
+        return np.maximum([self.estimate - low, high - self.estimate], 0)
+
+    @property
+    def worst(self) -> FloatArray:
+        """How far down and up one more unit could move the estimate, for all that is known."""
+        return finite(self.room / self.sizes.effective)
+
+    def is_twin(self, baseline: Self) -> bool:
+        if (np.abs(self.estimate - baseline.estimate) > ROUNDING * np.abs(self.estimate)).any():
+            return False
+        rankings = self.ranking, baseline.ranking
+        if self.measure.metric.family == "group":
+            rankings = self.ranking.groups.ranking, baseline.ranking.groups.ranking
+        return effects.are_twins(*rankings, self.measure.order_only, self.units.joins)
+
+    def with_unseen(self, noise: Noise, baseline: Self | None) -> Noise:
+        """Where no unit shows what an unseen one could do, assume the worst."""
+        blind = noise.is_flat(self.estimate)
+        if self.measure.recipe.influence:
+            blind = blind | (noise.reach * self.sizes.effective <= ROUNDING)
+        worst = self.worst
+        if baseline is not None:
+            # At a cut, any row might do its best for one model and its worst for the other.
+            blind = np.atleast_2d(blind).all(axis=0) | (self.measure.metric.family == "confusion")
+            if not blind.any():
+                return noise
+            if self.is_twin(baseline):
+                return Noise.of(0 * noise.variance)._replace(undefined=noise.undefined)
+            worst = np.maximum(self.swing, baseline.swing)
+        return noise._replace(reach=np.where(blind, np.maximum(noise.reach, worst), noise.reach))
+
+    @cached_property
+    def swing(self) -> FloatArray:
+        """From one more unit's worst effect on the estimate to its best."""
+        swing: FloatArray = self.with_unseen(self.noise(None), None).reach.sum(axis=0)
+        return swing
+
+
+@dataclass(frozen=True)
+class RowFit(Fit):
+    """A metric of a segment's rows. `columns` are its reduction's result."""
+
+    columns: Columns
+
+    @cached_property
+    def estimate(self) -> FloatArray:
+        return self.measure.recipe.finish(self.columns, self.ranking)
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        """Of the smallest class that the metric needs, or of all units if it needs neither."""
+        if needed := _needed_classes(self.measure):
+            return Sizes._make(sizes[needed].min(axis=0) for sizes in self.units.by_class)
+        together = np.sum if self.units.clustering is None else np.max
+        return Sizes._make(together(sizes, axis=0) for sizes in self.units.by_class)
+
+    @cached_property
+    def side(self) -> Side:
+        assert self.measure.recipe.influence is not None
+        return Side(self.ranking, self.measure.recipe.influence(self.columns, self.ranking))
+
+    @cached_property
+    def bias(self) -> FloatArray:
+        bias = self.measure.recipe.bias
+        return finite(bias(self.columns, self.ranking)) if bias else np.zeros_like(self.room)
+
+    def noise(self, baseline: Self | None) -> Noise:
+        if self.measure.recipe.influence is None:  # only resampling can tell
+            return Noise.of(np.full(self.ranking.segments, np.nan))
+        sides = [self.side] if baseline is None else [self.side, baseline.side]
+        noise = spread_of(sides, self.units, self.measure.metric.closed_form == "delong")
+        return noise._replace(shift=self.bias + (0 if baseline is None else baseline.bias[::-1]))
+
+    def correlation(self, reference: Self, against: IntArray) -> FloatArray:
+        if self.units.clustering is None:
+            return np.zeros(len(against))
+        fold, sides = partial(effects.products, against), [self.side, reference.side]
+        return effects.correlation(self.units.clustering.fold(fold, sides))
+
+
+class OverallFit(RowFit):
+    """A metric at a cut that is set on all segments, so that the others' rows move it too."""
+
+    @cached_property
+    def _drift(self) -> slopes.Drift:
+        point = self.measure.recipe.reduction
+        assert isinstance(point, Overall)
+        return slopes.drift(self.measure.metric.define, point, self.columns, self.ranking)
+
+    @cached_property
+    def side(self) -> Side:
+        return Side(self.ranking, self._drift.net)
+
+    def noise(self, baseline: Self | None) -> Noise:
+        pool = Units(self.ranking.pool(), self.units.joins, self.units.clustering)
+        gain, gauge = self._drift.gain, Side(pool.ranking, self._drift.gauge)
+        variance = spread_of([gauge], pool).variance
+        if baseline is None:
+            moved = gain**2 * variance
+        else:
+            lead, other = baseline._drift.gain, Side(baseline.ranking.pool(), baseline._drift.gauge)
+            alone, apart = (spread_of(sides, pool).variance for sides in ([other], [gauge, other]))
+            moved = (gain - lead) * (gain * variance - lead * alone) + gain * lead * apart
+        outside = 1 - np.add(*self.ranking.totals) / np.add(*pool.ranking.totals)
+        noise = super().noise(baseline)
+        return noise._replace(variance=noise.variance + finite(np.maximum(moved * outside, 0)))
+
+
+def spread_of(sides: Sequence[Side], units: Units, delong: bool = False) -> Noise:
+    """Of one side's effects, less any second's. DeLong's variance centres each class apart."""
+    rows = RowSums.of(sides, units.joins)
+    (number, effective), reach = units.by_class, rows.reach(units.weight_change)
+    by_class, squares = rows.squares[0], rows.squares[0].sum(axis=0)
+    if units.clustering is None:
+        variances = by_class * unbiasing(number) if delong else by_class
+        skew = rows.cubes[0].sum(axis=0) / squares
+        return Noise.of(variances.sum(axis=0), skew, reach, welch(variances, effective - 1))
+    sums = units.cluster_sums(sides)
+    variance = sums.squares * unbiasing(sums.clusters)
+    if delong:
+        variance += (sums.by_class * (unbiasing(number) - unbiasing(sums.clusters))).sum(axis=0)
+    freedom = np.minimum(welch(sums.by_class, effective - 1), effective.max(axis=0) - 1)
+    design_effect = np.maximum(finite(sums.squares / squares), 1)
+    return Noise.of(variance, sums.cubes / sums.squares, reach * design_effect, freedom)
+
+
+def _needed_classes(measure: Measure) -> list[int]:
+    """0 for positives and 1 for negatives, if the metric is undefined without them."""
+    if measure.metric.family != "confusion" or isinstance(measure.recipe.reduction, RateBound):
+        return [0, 1]
+    lacking = Confusion(*np.array([[0.0, 1], [1, 0], [0, 2], [2, 0]]))
+    return np.flatnonzero(np.isnan(apply(measure.metric.define, lacking))).tolist()

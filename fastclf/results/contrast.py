@@ -1,0 +1,53 @@
+"""One segment against another."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fastclf.measures.lines import Cell, Labels, Lines
+from fastclf.results import references, uncertainty
+from fastclf.results.frames import Section
+from fastclf.results.state import State
+from fastclf.results.uncertainty import Ask
+
+
+def contrast(
+    state: State,
+    ask: Ask,
+    over: str,
+    reference: Any,
+    within: str | Iterable[str] | None = None,
+    ratio: bool = False,
+    adjust: str = "holm",
+) -> pl.DataFrame:
+    """A row for each segment that has a reference and is no part of it, model and metric."""
+    from fastclf.inference import results
+
+    uncertainty.check_adjust(adjust)
+    state = state.segmented()
+    by_level = references.resolve(state, over, reference, within)
+    study, sections = uncertainty.studies(state, ask, fixed_cuts=True), []
+    for number, (level, found) in enumerate(zip(state.levels, by_level, strict=True)):
+        if found.part_of.max() < 0:  # a slicing that lacks the reference
+            continue
+        shown = np.flatnonzero(found.compared)
+        for model, ranking in enumerate(level.rankings):
+            pooled, against = found.locate(ranking)
+            if pooled is not ranking:
+                pooled.parent = ranking  # an overall cut is still that of all rows
+                pooled.groups = ranking.groups and ranking.groups.merged(found.part_of)
+            own = study([ranking])
+            other = own if pooled is ranking else study([pooled])
+            for index in range(len(ask.measures)):
+                every = results.contrast(own, other, np.maximum(against, 0), index, ratio).columns
+                columns = {name: _take(cell, shown) for name, cell in every.items()}
+                sections.append(Section(number, model, Lines(columns, shown)))
+    return uncertainty.tests(state, sections, adjust)
+
+
+def _take(cell: Cell, rows: np.ndarray) -> Cell:
+    if isinstance(cell, Labels):
+        return Labels(cell.names, cell.indices[rows])
+    return cell[rows] if isinstance(cell, np.ndarray) else cell
