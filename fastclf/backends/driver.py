@@ -1,7 +1,6 @@
 """From a source to sorted levels, on whichever back end suits the job."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,7 +21,7 @@ from fastclf.inputs import frames, key_values, slicing
 from fastclf.inputs.findings import Findings
 from fastclf.inputs.intake import intake
 from fastclf.inputs.request import Request
-from fastclf.inputs.sources import Source
+from fastclf.inputs.sources import Source, with_key_inputs
 
 TASK_MEMORY = 10**9  # on Dask, unless the user sets a limit
 
@@ -48,7 +47,7 @@ def sort(source: Source, request: Request, placement: Placement) -> Sorted:
     found = _sort(source, request, placement)
     if not request.untyped:
         return found
-    levels = [level._replace(keys=key_values.as_typed(level.keys)) for level in found.levels]
+    levels = [Level(key_values.as_typed(keys, request.quoted), r) for keys, r in found.levels]
     return found._replace(levels=levels)
 
 
@@ -93,7 +92,7 @@ def _tables(
     site: Site, source: Source, request: Request, rows: int, columns: Sequence[str]
 ) -> Iterable[Any]:
     """Some columns of all the rows, brought to this process a batch at a time."""
-    request = replace(request, by_keys=(), slices=(), group=None, further=tuple(columns))
+    request = with_key_inputs(request, columns)
     if not frames.is_dask(source.data):
         return source.read(request, 0).batches(rows)
     return (site.compute("Reading", [batch])[0] for batch in site.batches(source, request, rows))

@@ -13,7 +13,7 @@ from fastclf.engine.types import Array
 from fastclf.errors import InputError
 from fastclf.inputs import frames
 from fastclf.inputs.columns import as_series, is_wide
-from fastclf.inputs.request import MARKERS, Request, check_columns
+from fastclf.inputs.request import MARKERS, Key, Request, check_columns
 
 _PROBED = 256  # values of a column. Reading all would slow every evaluation
 
@@ -88,7 +88,7 @@ class Source:
                     f"{name!r} has been written to since the evaluation, through an array that "
                     "shares its memory. Evaluate again."
                 )
-        return replace(request, further=(name,))
+        return with_key_inputs(request, [*request.key_inputs, name])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled evaluation leaves its data behind."""
@@ -104,6 +104,11 @@ class Query(Source):
 
     def plan(self, request: Request) -> pl.LazyFrame:
         return frames.select(self.data, request.columns)
+
+
+def with_key_inputs(request: Request, columns: Sequence[str]) -> Request:
+    """For reading only: a request that has these columns in place of those behind its keys."""
+    return replace(request, by_keys=(Key("", tuple(columns)),), slices=(), group=None)
 
 
 def _probe(data: Any) -> dict[str, tuple[Array, bytes]]:
