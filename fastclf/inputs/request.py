@@ -79,6 +79,7 @@ class Request:
     from_logits: bool = False
     amount: str | None = None
     group: str | None = None
+    further: tuple[str, ...] = ()  # columns that are read with the rows, but not evaluated
     slices: tuple[tuple[Key, ...], ...] = ()
     slice_bins: int = 5
     cuts: Mapping[str, Cut] | None = None  # by slice column, once they are settled for all batches
@@ -227,7 +228,7 @@ class Request:
     @property
     def columns(self) -> list[str]:
         label = names(self.label, "label")
-        return list(dict.fromkeys((*label, *self.numbers, *self.key_inputs)))
+        return list(dict.fromkeys((*label, *self.numbers, *self.key_inputs, *self.further)))
 
 
 def _classes_named(scores: Sequence[str], classes: Sequence[Any]) -> list[Any]:

@@ -187,7 +187,7 @@ class State:
             if mixes and keys[key].n_unique() > 1:
                 raise InputError(
                     f"Pooling the segments would mix the rows of different values of {key!r}. "
-                    "Give each its own score column, or pass overall=True if they are mere segments."
+                    "Give each its own score column, or pass overall=True if they are segments."
                 )
 
     def pooled(self, keep: Sequence[str] = ()) -> "State":

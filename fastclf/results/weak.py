@@ -83,6 +83,7 @@ class _Search:
     def __init__(self, state: State, evidence: Evidence, min_rows: int) -> None:
         self.state, self.evidence = state, evidence
         self._noise = functools.cache(self._level_noise)
+        self._rows = functools.lru_cache(32)(self._find_rows)
         self._parents = functools.cache(self._find_parents)
         self._segments = functools.cache(lambda n: segment_of_each_row(state.levels[n].rankings[0]))
         with progress("Searching", len(state.levels), "slicings") as advance:
@@ -110,10 +111,8 @@ class _Search:
             if not self._p_value(one) * tests < ALPHA:
                 continue
             listed.append(one)
-            for earlier in listed[:-1] if can_overlap else ():
-                others = [other for other in listed if other != earlier]
-                if self._overlap(earlier, one) and not self._adds_to(others, earlier, critical):
-                    listed = others
+            if can_overlap:
+                listed = [f for f in listed if f == one or self._stands(f, one, listed, critical)]
             if len(listed) == top:
                 break
         return listed
@@ -144,35 +143,49 @@ class _Search:
             ]
         return [one for _, one in sorted(found)]
 
+    def _stands(self, old: _Slice, new: _Slice, listed: Sequence[_Slice], critical: float) -> bool:
+        """Whether a finding still adds something, now that another is listed."""
+        if not self._shared(old, new):
+            return True
+        gap = abs(self._gap(old))
+        rivals = [f for f in listed if abs(self._gap(f)) > gap or self._holds(f, old)]
+        return self._adds_to(rivals, old, critical)
+
     def _adds_to(self, listed: Sequence[_Slice], one: _Slice, critical: float) -> bool:
-        """Whether it is worse than any listed parent, and weak outside all else that is listed."""
-        parents = [other for other in listed if other in self._parents(one)]
-        if not all(self._is_worse(one, parent, critical) for parent in parents):
+        """Whether it is worse than each finding that holds it, and weak outside the others."""
+        holders = [other for other in listed if self._holds(other, one)]
+        if not all(self._is_worse(one, holder, critical) for holder in holders):
             return False
-        rows = self._rows(one)
-        new = functools.reduce(
-            np.greater, (self._rows(o) for o in listed if o not in parents), rows
-        )
+        rows, others = self._rows(one), (other for other in listed if other not in holders)
+        new = functools.reduce(np.greater, map(self._rows, others), rows)
         share = np.count_nonzero(new) / np.count_nonzero(rows)
         if share == 1 or share < LEAST_NEW:
             return bool(share == 1)
         z = self.evidence.z(self.evidence.screen([subset(r, new) for r in self.evidence.pool]))[0]
         return bool(z > critical and z / self._spread(one) > critical)
 
-    def _is_worse(self, one: _Slice, parent: _Slice, critical: float) -> bool:
-        nested = self._shortfall(one).variance[0] - self._shortfall(parent).variance[0]
-        gap = self.evidence.sign * (self._gap(one) - self._gap(parent))
-        return bool(nested > 0 and gap > critical * self._spread(parent) * math.sqrt(nested))
+    def _is_worse(self, one: _Slice, holder: _Slice, critical: float) -> bool:
+        nested = self._shortfall(one).variance[0] - self._shortfall(holder).variance[0]
+        gap = self.evidence.sign * (self._gap(one) - self._gap(holder))
+        return bool(nested > 0 and gap > critical * self._spread(holder) * math.sqrt(nested))
 
     def _spread(self, one: _Slice) -> float:
         """A slice's own standard error over the screening one."""
         own = abs(self._gap(one)) / math.sqrt(self._noise_of(one).variance[0])
         return float(self.z[one.level][one.segment] / own)
 
-    def _overlap(self, a: _Slice, b: _Slice) -> bool:
-        return a.level != b.level and bool((self._rows(a) & self._rows(b)).any())
+    def _holds(self, outer: _Slice, inner: _Slice) -> bool:
+        """Whether `outer` has nearly all of `inner`'s rows, and is no mere twin of it."""
+        if outer in self._parents(inner):
+            return True
+        small, large = (self._shortfall(one).sizes.sum() for one in (inner, outer))
+        most = 1 - LEAST_NEW
+        return bool(small < most * large and self._shared(outer, inner) > most * small)
 
-    def _rows(self, one: _Slice) -> BoolArray:
+    def _shared(self, a: _Slice, b: _Slice) -> int:
+        return int(np.count_nonzero(self._rows(a) & self._rows(b))) if a.level != b.level else 0
+
+    def _find_rows(self, one: _Slice) -> BoolArray:
         """By input row. A cross is what its parents share, which spares reading its own level."""
         parts = self._parents(one)
         covered = {name for part in parts for name in self._columns(part.level)}
