@@ -1,11 +1,14 @@
+import datetime
 import json
 from xml.etree import ElementTree
 
 import numpy as np
 import polars as pl
 import pytest
+import vl_convert
 
 import fastclf as fc
+from fastclf.results.periods import times
 from tests.support import assert_same, engine, python, synthetic
 
 CHARTS = ["roc", "pr", "gains", "lift", "ks", "confusion", "thresholds", "calibration", "segments"]
@@ -29,6 +32,25 @@ def rows(chart):
         [row for values in chart.to_dict()["datasets"].values() for row in values],
         infer_schema_length=None,
     )
+
+
+def drawn(chart):
+    """The marks of each role, such as "legend-label", as the renderer placed them."""
+    found = {}
+
+    def visit(node):
+        if "marktype" in node:
+            found.setdefault(node["role"], []).append(node)
+        for item in node.get("items", ()):
+            visit(item)
+
+    visit(vl_convert.vegalite_to_scenegraph(chart.to_dict())["scenegraph"])
+    return found
+
+
+def texts(marks):
+    items = [item for mark in marks for item in mark["items"] if item.get("opacity", 1)]
+    return [" ".join(np.atleast_1d(item["text"])) for item in items]
 
 
 @pytest.mark.parametrize("name", CHARTS)
@@ -85,6 +107,100 @@ def test_one_class_and_infinite_scores_still_draw(name):
     assert json.dumps(
         getattr(fc.evaluate_arrays([0, 0], scores).plot, name)().to_dict(), allow_nan=False
     )
+
+
+@pytest.mark.parametrize("name", ["roc", "pr", "ks", "segments"])
+def test_colours_follow_the_order_of_the_models(name):
+    marks = drawn(getattr(fc.evaluate(synthetic(), label="y", score=["b", "a"]).plot, name)())
+    symbols = [item for mark in marks["legend-symbol"] for item in mark["items"]]
+    colours = [item.get("fill") for item in symbols if item.get("fill", "").startswith("#")]
+    assert colours == ["#0072b2", "#d55e00"]
+    assert [text[0] for text in texts(marks["legend-label"]) if text[1:2] in " "] == ["b", "a"]
+
+
+@pytest.mark.parametrize(
+    ("name", "metric", "title"), [("roc", "roc_auc", "AUC"), ("ks", "ks", "KS")]
+)
+def test_curves_quote_their_metric(name, metric, title):
+    ev = fc.evaluate(synthetic(), label="y", score="a", by="g")
+    said = [f"{title} {value:.3f}" for value in ev.metrics(metric)[metric]]
+    overlaid = drawn(getattr(ev.plot, name)(overlay=True))
+    assert {f"{g} ({text})" for g, text in enumerate(said)} <= {*texts(overlaid["legend-label"])}
+    apart = drawn(getattr(ev.plot, name)())
+    assert texts(mark for mark in apart["mark"] if mark["marktype"] == "text") == said
+
+
+@pytest.mark.parametrize("name", CHARTS)
+def test_size_is_each_panels(ev, name):
+    spec = json.dumps(getattr(ev.plot, name)(size=(123, 111)).to_dict())
+    assert '"height": 111' in spec
+    assert '"width": 123' in spec
+
+
+@pytest.mark.parametrize("size", [300, (0, 10), ("a", "b"), (1, 2, 3)])
+def test_a_bad_size(ev, size):
+    with pytest.raises(fc.InputError, match="width and height"):
+        ev.plot.roc(size=size)
+
+
+@pytest.mark.parametrize(("metric", "falling"), [("roc_auc", False), ("brier", True)])
+def test_segments_run_from_the_weakest_past_a_pooled_line(metric, falling):
+    data = synthetic(segments=6)
+    ev = fc.evaluate(data, label="y", score="a", by="g")
+    chart, order = ev.plot.segments(metric), ev.metrics(metric).sort(metric, descending=falling)
+    assert texts(drawn(chart)["axis-label"])[-6:] == [str(g) for g in order["g"]]
+    pooled = fc.evaluate(data, label="y", score="a").metrics(metric)[metric].item()
+    assert rows(chart)["pooled"].to_list() == pytest.approx([pooled] * 6)
+
+
+@pytest.mark.parametrize(
+    "periods",
+    [
+        [datetime.date(2024, 11, 1), datetime.date(2024, 12, 1), datetime.date(2025, 2, 1)],
+        ["2024-11", "2024-12", "2025-02"],
+        ["Nov 2024", "Dec 2024", "Feb 2025"],
+        ["2024Q3", "2024Q4", "2025Q2"],
+    ],
+)
+def test_time_runs_along_the_x_axis(periods):
+    data = synthetic().with_columns(pl.col("g").replace_strict(range(3), periods))
+    ticks = drawn(fc.evaluate(data, label="y", score="a", by="g").plot.segments())["axis-label"][0]
+    assert texts([ticks]) == list(map(str, periods))
+    first, second, third = (item["x"] for item in ticks["items"])
+    assert third - second == pytest.approx(2 * (second - first), rel=0.05)
+
+
+@pytest.mark.parametrize("values", [["10-11", "10-12"], ["2024-01", "other"], ["1", "2"]])
+def test_other_text_is_not_time(values):
+    assert times(pl.Series(values)) is None
+
+
+@pytest.mark.parametrize(
+    ("scores", "options", "title", "cut"),
+    [
+        ([0.9, 0.6, 0.4, 0.1], {}, "0.5", "0.6"),
+        ([2.0, 0.2, -1, -3], {"from_logits": True}, "0", "0.2"),
+        ([400.0, 410, 418, 600], {"higher_is_positive": False}, "the best F1", "418"),
+    ],
+)
+def test_the_default_cut_suits_the_scores(scores, options, title, cut):
+    chart = fc.evaluate_arrays([1, 0, 1, 0], scores, **options).plot.confusion()
+    assert chart.title.text == [f"Confusion matrix at {title}"]
+    assert set(rows(chart)["at"]) == {cut}
+
+
+def test_calibration_has_error_bars():
+    ev = fc.evaluate(synthetic(), label="y", score="a")
+    (bars,) = (m["items"] for m in drawn(ev.plot.calibration())["mark"] if m["marktype"] == "rule")
+    widths = ev.calibration().select(pl.col("upper") - pl.col("lower")).to_numpy().ravel()
+    lengths = np.array([bar["y"] - bar["y2"] for bar in bars])
+    np.testing.assert_allclose(lengths / lengths[0], widths / widths[0], rtol=1e-4)
+
+
+def test_slices_are_panels():
+    ev = fc.evaluate(synthetic(), label="y", score="a", slices=["g", "k"])
+    names = rows(ev.plot.roc(max_segments=9))["segment"].unique(maintain_order=True).to_list()
+    assert names == ["g: 0", "g: 1", "g: 2", "k: 1", "k: 2", "k: 3"]
 
 
 @pytest.mark.parametrize("limit", [None, 1])

@@ -1,63 +1,193 @@
-import os
-import shutil
+"""What the page says. How it looks and behaves is in test_report_browsers."""
 
+import html
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
 import polars as pl
 import pytest
-from playwright.sync_api import sync_playwright
 
 import fastclf as fc
-from tests.support import assert_same, synthetic
+from fastclf.report import renderer
+from fastclf.results import stops
+from tests.support import assert_same, engine, python, synthetic
 
-NAMES = ["</script><b>", "서울", "two  spaces &amp;"]
-MODEL = "</script><img src=x>"
-DATA = (
-    synthetic(900)
-    .with_columns(
-        pl.when(pl.int_range(900) < 5)
-        .then(pl.lit("tiny"))
-        .otherwise(pl.col("g").replace_strict(range(3), NAMES))
-        .alias("g")
+_BLANK = "import sys\nfor _ in sys.stdin: print('\"<svg></svg>\"', flush=True)"
+
+
+@pytest.fixture
+def report(tmp_path):
+    """The text of a report by the id of each part. Charts are made but not rendered, for speed."""
+
+    def write(data, metrics="roc_auc", baseline=None, over=None, reference=None, **options):
+        ev = fc.evaluate(data, **{"label": "y", "score": "a"} | options)
+        asked = {"metrics": metrics, "baseline": baseline, "over": over, "reference": reference}
+        with mock.patch.object(renderer, "_PROGRAM", _BLANK):
+            page = ev.report(tmp_path / "r.html", **asked).read_text("utf-8")
+        page = re.sub(r"<(script|style).*?</\1>", "", page, flags=re.S)
+        top, *rest = re.split(r'<(?:section|ul) id="(\w+)"[^>]*>', page)
+        texts = [html.unescape(" ".join(re.sub("<[^>]*>", " ", p).split())) for p in rest[1::2]]
+        return {"top": html.unescape(top), **dict(zip(rest[::2], texts, strict=True))}
+
+    return write
+
+
+def test_the_headline_has_the_numbers_of_intervals_and_says_what_is_pooled(report):
+    page = report(synthetic(), by=["g", "k"])
+    row = fc.evaluate(synthetic(), label="y", score="a").intervals("roc_auc").row(0, named=True)
+    assert "{estimate:.4f} {lower:.4f} to {upper:.4f}".format(**row) in page["headline"]
+    for part in ("top", "headline", "charts", "threshold", "deciles"):
+        assert "pooled over 9 segments by g and k" in page[part]
+
+
+@pytest.mark.parametrize(("baseline", "rival", "word"), [("a", "b", "worse"), ("b", "a", "better")])
+def test_differences_are_put_in_words_whichever_way_a_metric_points(report, baseline, rival, word):
+    page = report(synthetic(3000), ["roc_auc", "brier"], baseline, score=["a", "b"])
+    assert page["findings"].startswith(f"{rival} is {word} than {baseline} on AUC.")
+    assert f"{word.title()} on Brier score." in page["findings"]
+    assert re.findall("better|worse", page["comparison"]) == [word, word]
+
+
+def test_noise_names_no_winner(report):
+    data = synthetic().with_columns(b=pl.col("a") + np.random.default_rng(0).normal(0, 0.01, 600))
+    assert "unclear whether b or a" in report(data, score=["a", "b"])["findings"]
+
+
+def test_a_score_that_ranks_backwards(report):
+    data = synthetic().with_columns(c=-pl.col("a"))
+    assert "The scores of c rank backwards" in report(data, "ks", score=["a", "c"])["findings"]
+    assert "backwards" not in report(data, score="c", higher_is_positive=False)["findings"]
+
+
+def test_no_positives_get_a_reason(report):
+    page = report(synthetic().filter(~pl.col("y")), (), score=["a", "b"], by="g")
+    assert page["findings"].startswith("No row is positive.")
+    assert "null" not in str(page)
+
+
+def test_weighted_totals_say_so(report):
+    page = report(synthetic(), weight="w")
+    assert "weighted by w" in page["top"]
+    assert all("weighted rows" in page[part] for part in ("threshold", "deciles"))
+
+
+def test_tied_integer_points_stay_whole(report):
+    data = synthetic(607).with_columns(points=(400 + 20 * pl.col("a")).cast(int))
+    page = report(data, score=["points", "a"])
+    table = page["deciles"].partition(" a bin")[0]
+    top = data.filter(pl.col("points") >= 414)
+    assert f" 1 {top.height} {top['y'].sum()} 414 419 " in table
+    assert re.search(r"Select score ≥ 4\d\d ", page["threshold"])
+
+
+@pytest.mark.parametrize(("metric", "falling"), [("roc_auc", False), ("brier", True)])
+def test_segments_are_listed_from_the_weakest(report, metric, falling):
+    data = synthetic(segments=6).with_columns(g=pl.format("shop{}", "g"))
+    table = fc.evaluate(data, label="y", score="a", by="g").metrics(metric)
+    listed = re.findall(r"shop\d", report(data, metric, by="g")["segments"])
+    assert listed == table.sort(metric, descending=falling)["g"].to_list()
+
+
+def test_identical_segments_are_not_called_weak(report):
+    page = report(synthetic(60_000, 500), by="g")
+    assert "No segment is clearly weaker than the whole. None has" in page["findings"]
+    assert "The 20 largest of 500" in page["segments"]
+
+
+@pytest.mark.parametrize("option", ["by", "slices"])
+def test_a_small_and_very_weak_segment_comes_first(report, option):
+    data = synthetic(3000, 4).with_columns(g=pl.format("shop{}", "g"))
+    bad = synthetic(90, seed=1).with_columns(g=pl.lit("bad"), a=1 - pl.col("a"))
+    thinner = synthetic(200, 20, seed=2).with_columns(g=pl.format("tiny{}", "g"))
+    assert bad["y"].sum() < 30
+    page = report(pl.concat([data, bad, thinner]), **{option: "g"})
+    assert "bad” is weak for a." in page["findings"]
+    assert re.findall(r"bad|shop", page["weakest"]) == ["bad"]
+    assert "21 of 25" in page["weakest"]
+
+
+def test_a_rare_class_leaves_the_others_ranked(report, reference):
+    classes = ["VF", "F", "M", "L"]
+    page = report(
+        reference / "hpc_cv.csv", label="obs", score=classes, classes=classes, by="Resample"
     )
-    .rename({"b": MODEL})
+    assert "“Fold09” for class F" in page["findings"]
+    assert "right class for 70.9% of rows" in page["findings"]
+    assert re.search(r"Fold\d+", page["segments"])[0] == "Fold09"
+    assert "model" not in " ".join(page[part] for part in ("findings", "headline", "segments"))
+
+
+def calibrated(size):
+    random = np.random.default_rng(0)
+    chance = random.beta(2, 6, size)
+    month = random.choice(["Nov 2024", "Dec 2024", "Jan 2025"], size)
+    return pl.DataFrame({"y": random.random(size) < chance, "a": chance, "month": month})
+
+
+@pytest.mark.parametrize(
+    ("score", "fault"),
+    [
+        (pl.col("a") / 2, r"a predicts 12\.\d% positive where 2\d\.\d% are"),
+        (pl.col("a") / 2 + 0.125, "a is too timid"),
+    ],
 )
+def test_miscalibration(report, score, fault):
+    assert "miscalibrated" not in report(calibrated(5000))["findings"]
+    assert re.search(fault, report(calibrated(5000).with_columns(a=score))["findings"])
 
 
-def test_in_a_browser(tmp_path):
-    if not (browser_path := os.environ.get("FASTCLF_CHROMIUM") or shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    ev = fc.evaluate(DATA, label="y", score=["a", MODEL], by="g")
-    url = ev.report(tmp_path / "report.html", title="<i>May</i>").as_uri()
-    complaints, requests = [], []
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=browser_path) as browser,
-    ):
-        page = browser.new_page(offline=True)
-        for event in ("console", "pageerror"):
-            page.on(event, lambda complaint: complaints.append(complaint))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(url)
-        assert page.inner_text("h1") == "<i>May</i>"
-        assert page.locator("b, i, img").count() == 0
-        assert all(name in page.inner_text("#weakest table") for name in [*NAMES, MODEL])
-        assert "tiny" in page.inner_text("#thin")
-        assert page.locator("#charts svg").count() == 8
+@pytest.mark.parametrize("label", ["y", None])
+def test_drift_is_measured_from_the_first_period(report, label):
+    data, options = calibrated(5000), {"by": "month", "label": label, "metrics": ()}
+    assert "The scores show no drift from Nov 2024." in report(data, **options)["findings"]
+    shifted = pl.when(month="Jan 2025").then(pl.col("a") ** 0.7).otherwise("a")
+    page = report(data := data.with_columns(a=shifted), **options)
+    psi = fc.evaluate(data, score="a", by="month").stability("month", "Nov 2024")["psi"].max()
+    assert f"have drifted from Nov 2024. PSI is {psi:.4f} in Jan 2025." in page["findings"]
+    assert re.findall("Nov|Dec|Jan", page["trend"]) == ["Nov", "Nov", "Dec", "Jan"]
+    assert "drifted from Jan 2025" in report(data, reference="Jan 2025", **options)["findings"]
 
-        pooled = fc.evaluate(DATA, label="y", score="a")
-        interval = pooled.intervals("roc_auc").row(0, named=True)
-        assert f"{interval['lower']:.4f} to {interval['upper']:.4f}" in page.inner_text("#headline")
-        assert "delong" in page.inner_text("#comparison")
-        slider = page.locator(".slider").first
-        slider.locator("input").fill("40")
-        at, *cells = (
-            slider.locator(f"[data-show={n}]").inner_text() for n in ("at", "tp", "fp", "fn", "tn")
-        )
-        assert pooled.confusion(at=at).row(0)[1:] == (float(at), *map(int, cells))
 
-        page.emulate_media(media="print")
-        page.set_viewport_size({"width": 700, "height": 1000})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 700
-    assert (complaints, requests) == ([], [url])
+def test_the_psi_of_a_few_rows_is_no_drift(report):
+    assert (
+        "which chance could explain"
+        in report(calibrated(240), by="month", label=None, metrics=())["findings"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"over": "g"}, "Evaluate with by='g'"),
+        ({"over": "x", "by": "g"}, "Unknown key 'x'"),
+        ({"reference": 7, "by": "g"}, "reference=7 is not a value of 'g'"),
+        ({"reference": 0}, "Name that key with over"),
+    ],
+)
+def test_a_bad_reference(report, options, error):
+    with pytest.raises(fc.InputError, match=error):
+        report(synthetic(), **options)
+
+
+@pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.parametrize("decimals", [None, 2])
+@pytest.mark.parametrize("block_rows", [70, 1000])
+def test_the_stops_hold_the_answer_to_each_target(weight, decimals, block_rows):
+    with engine(block_rows):
+        ev = fc.evaluate(synthetic(decimals=decimals), label="y", score="a", weight=weight)
+    found = stops.for_targets(ev.state, 10).select("threshold", "tp", "fp")
+    points = [f"{rate}={i / 10}" for rate in ("recall", "precision", "fpr") for i in range(1, 11)]
+    answers = pl.concat([ev.confusion(points), ev.best_threshold("f1")], how="diagonal")
+    assert set(answers["threshold"].drop_nulls()) <= set(found["threshold"])
+    every = ev.confusion().filter(pl.col("threshold").is_in(found["threshold"].implode()))
+    assert_same(found, every[found.columns], check_dtypes=False)
+    assert found.height <= 45
+    assert found["threshold"][-1] == ev.confusion()["threshold"][-1]
 
 
 @pytest.mark.parametrize("weight", [None, "w"])
@@ -72,31 +202,35 @@ def test_pooling_later_equals_pooling_at_once(weight):
     )
 
 
-@pytest.mark.parametrize(
-    ("options", "expected"),
-    [
-        (
-            {"score": ["a", MODEL], "memory_limit": 1, "overall": True, "by": "g"},
-            "pairing models needs all rows",
-        ),
-        ({"score": ["a", MODEL], "classes": [True, False]}, "Classes cannot be compared"),
-        (
-            {"score": "k", "higher_is_positive": False, "weight": "w", "by": "a"},
-            "No segment has enough data",
-        ),
-    ],
-)
-def test_what_cannot_be_shown_is_explained(tmp_path, options, expected):
-    assert expected in fc.evaluate(DATA, label="y", **options).report(
-        tmp_path / "r.html"
-    ).read_text("utf-8")
-
-
-def test_it_neither_overwrites_its_input_nor_mixes_models(tmp_path):
-    DATA.write_csv(path := tmp_path / "data.csv")
+def test_bad_targets_and_mixed_models_are_refused(tmp_path):
+    synthetic().write_csv(path := tmp_path / "data.csv")
+    ev = fc.evaluate(path, label="y", score="a")
     with pytest.raises(fc.InputError, match="is an input"):
-        fc.evaluate(path, label="y", score="a").report(path)
+        ev.report(path)
+    with pytest.raises(fc.InputError, match=r"Name it 'x\.html'"):
+        ev.report(tmp_path / "x.pdf")
+    ev = fc.evaluate(synthetic().rename({"k": "model"}), label="y", score="a", by="model")
     with pytest.raises(fc.InputError, match="mix the rows of different values of 'model'"):
-        fc.evaluate(DATA.rename({"k": "model"}), label="y", score="a", by="model").report(
-            tmp_path / "r.html"
-        )
+        ev.report(tmp_path / "r.html")
+    assert os.listdir(tmp_path) == ["data.csv"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this limit")
+def test_from_a_zip_and_under_a_limit_on_virtual_memory(tmp_path):
+    package = Path(fc.__file__).parent
+    archive = shutil.make_archive(tmp_path / "fastclf", "zip", package.parent, package.name)
+    done = python(
+        f"""
+        import resource, sys
+        resource.setrlimit(resource.RLIMIT_AS, (30 * 10**9,) * 2)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        sys.path.insert(0, {archive!r})
+        import fastclf as fc
+        assert ".zip" in fc.__file__
+        ev = fc.evaluate_arrays([0, 1, 0, 1], [1, 2, 3, 4])
+        print(ev.report({str(tmp_path / "r.html")!r}, metrics="roc_auc").read_text("utf-8"))
+        """,
+        PYTHONUTF8="1",
+    )
+    assert "0.7500" in done.stdout
+    assert "<svg" in done.stdout or all("ulimit -v" in text for text in (done.stdout, done.stderr))

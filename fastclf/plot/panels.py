@@ -1,144 +1,88 @@
-"""Which segments a chart shows, and the parts that all charts share."""
+"""Which segments a chart shows, and its data with names that are safe to draw."""
 
 from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any
 
-import altair as alt
 import numpy as np
 import polars as pl
 
 from fastclf.errors import InputError
-from fastclf.output import text
+from fastclf.plot import words
 from fastclf.results import bins
 from fastclf.results.state import State
 
-ROWS = 4800  # Altair refuses a frame of over 5,000 rows
-MOST_POINTS = 250
-COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]  # Okabe and Ito's
-_DASHES = {"random": [2, 3], "perfect": [7, 3]}
+POOLED = "all segments"
+CELL = ["segment", "order", "model"]
+"""The columns that say whose a row is. `order` numbers the segments."""
 
 
 class Panels:
-    """The largest `most` segments, with results as plain `segment` and `model` text columns.
+    """The largest `most` segments. With `along`, a segment is all the values of that key.
 
     Vega-Lite reads meaning into field names, so no user's column name is ever used as one.
     """
 
     state: State
     keys: list[str]
-    legend: str
-    tooltips: bool
+    model_column: str
 
-    def __init__(self, state: State, most: int, tooltips: bool) -> None:
+    def __init__(self, state: State, most: int, along: str | None = None) -> None:
         if not isinstance(most, Integral) or most < 1:
             raise InputError(f"max_segments must be a whole number of 1 or more, not {most!r}.")
+        self.model_column = state.request.model_column
+        self.keys = [key for key in state.key_names if key not in (self.model_column, along)]
         self.notes: list[str] = []
-        self.tooltips = tooltips
-        request = state.request
-        self.keys = [key for key in request.by if key != request.model_column]
-        if state.keys.height > most:
-            rows = state.sizes()[0].sum(axis=0)
-            self.notes.append(f"The {most} largest of {len(rows):,} segments, by rows")
-            state = state.only(np.sort((-rows).argsort(kind="stable")[:most]))
-        self.state = state
-        self.legend = request.model_column
+        self.state = self._largest(state, most) if self.keys else state
 
-    def points(self, series: int = 1) -> int:
-        """How many points each curve can have, if each takes `series` rows."""
-        return min(max(ROWS // (self.state.cells * series) - 6, 2), MOST_POINTS)
+    def _largest(self, state: State, most: int) -> State:
+        keys = state.keys.select(pl.struct(self.keys).rank("dense").cast(pl.Int64) - 1)
+        segment = keys.to_series().to_numpy()
+        rows = np.bincount(segment, state.sizes()[0].sum(axis=0))
+        if len(rows) <= most:
+            return state
+        self.notes.append(f"The {most} largest of {len(rows):,} segments, by rows")
+        return state.only(np.flatnonzero(np.isin(segment, (-rows).argsort(kind="stable")[:most])))
 
-    def table(
-        self, ask: Callable[[State], pl.DataFrame], threshold: str = "threshold"
-    ) -> pl.DataFrame:
-        frame, request = ask(self.state), self.state.request
-        pooled = frame["overall"] if request.overall else [False] * frame.height
-        keys = zip(pooled, *(map(str, frame[key].to_list()) for key in self.keys), strict=True)
-        names: dict[tuple[Any, ...], str] = {}
-        segments = [names.get(key) or names.setdefault(key, _name(key, names)) for key in keys]
-        order = {name: i for i, name in enumerate(names.values())}
-        models = [text.printable(str(model)) for model in frame[self.legend]]
-        ours = {*request.by, self.legend, "overall"}
-        columns = [_drawable(series, threshold) for series in frame if series.name not in ours]
-        return pl.DataFrame(columns).with_columns(
-            segment=pl.Series(segments),
-            order=pl.Series([order[s] for s in segments]),
-            model=pl.Series(models),
+    def table(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """A result of `self.state`, with the columns of `CELL` for its keys.
+
+        A threshold becomes the text `at`, so that a tooltip has it exactly.
+        """
+        names = words.segments(frame.select(self.keys)) or [POOLED] * frame.height
+        identities: Sequence[Any] = frame.select(self.keys).rows() or names
+        if self.state.request.overall:
+            identities = [
+                None if p else i for i, p in zip(identities, frame["overall"], strict=True)
+            ]
+        distinct: dict[str, str] = {}
+        for identity, name in zip(identities, names, strict=True):
+            if repr(identity) not in distinct:  # as text, since NaN is not equal to itself
+                name = POOLED if identity is None else name
+                taken = name in distinct.values()
+                distinct[repr(identity)] = f"{name} ({len(distinct) + 1})" if taken else name
+        segment = pl.Series([distinct[repr(identity)] for identity in identities], dtype=pl.String)
+        ours = {*self.state.key_names, self.model_column, "overall"}
+        return pl.DataFrame([_drawable(s) for s in frame if s.name not in ours]).with_columns(
+            segment=segment,
+            order=segment.cast(pl.Enum(list(distinct.values()))).to_physical().cast(pl.Int64),
+            model=pl.Series([words.value(m) for m in frame[self.model_column]], dtype=pl.String),
         )
+
+    def ask(self, question: Callable[..., pl.DataFrame], *args: Any, **kwargs: Any) -> pl.DataFrame:
+        return self.table(question(self.state, *args, **kwargs))
 
     def rates(self) -> pl.DataFrame:
         """Each segment's response `rate`; each class's too, if the models are classes."""
-        found = self.table(lambda state: bins.lift(state, 1)).select(
-            "segment", "order", "model", rate="response_rate"
-        )
-        return found.unique(["order", "rate"], maintain_order=True)
-
-    def colour(self, data: pl.DataFrame) -> alt.Color:
-        models = data["model"].unique(maintain_order=True).to_list()
-        palette: Any = (
-            {"range": COLOURS} if len(models) <= len(COLOURS) else {"scheme": "tableau20"}
-        )
-        legend = alt.Legend(title=self.legend, labelLimit=300, symbolOpacity=1)
-        return alt.Color("model:N", scale=alt.Scale(domain=models, **palette), legend=legend)
-
-    def hover(self, layer: alt.Chart, *fields: str) -> list[alt.Chart]:
-        """Unseen points that carry the tooltips, which a line has only one of."""
-        tips = [alt.Tooltip("model:N", title=self.legend)]
-        tips += [
-            alt.Tooltip("at:N", title="threshold")
-            if name == "threshold"
-            else alt.Tooltip(f"{name}:Q", format=".4~g")
-            for name in fields
-        ]
-        return [layer.mark_circle(opacity=0, size=80).encode(tooltip=tips)] * self.tooltips
-
-    def draw(
-        self,
-        title: str,
-        data: pl.DataFrame,
-        layers: Sequence[alt.Chart],
-        guides: pl.DataFrame | None = None,
-        xy: Sequence[Any] = (),
-    ) -> Any:
-        """`guides` are rows for reference lines: a `guide` name, and the fields of `xy`."""
-        if guides is not None:
-            names = guides["guide"].unique(maintain_order=True).to_list()
-            scale = alt.Scale(domain=names, range=[_DASHES[name] for name in names])
-            dashes = alt.StrokeDash("guide:N", scale=scale, title=None)
-            lines = (
-                alt.Chart()
-                .mark_line(color="#777", strokeWidth=1)
-                .encode(*xy, dashes, detail="model:N")
-            )
-            layers = [
-                lines.transform_filter("isValid(datum.guide)"),
-                *(layer.transform_filter("!isValid(datum.guide)") for layer in layers),
-            ]
-            data = pl.concat([data, guides], how="diagonal_relaxed")
-        panels = data["order"].n_unique()
-        inline: Any = data if data.height <= ROWS else {"values": data.to_dicts()}
-        chart = alt.layer(*layers, data=inline)
-        chart = chart.properties(
-            **({"width": 300, "height": 260} if panels == 1 else {"width": 190, "height": 170})
-        )
-        heading = alt.Title(title, subtitle=self.notes or alt.Undefined, anchor="start")
-        if panels == 1 and not self.keys:
-            return chart.properties(title=heading)
-        header = alt.Header(labelFontSize=12, labelLimit=400, title=", ".join(self.keys) or None)
-        facet = alt.Facet("segment:N", sort=alt.EncodingSortField("order", "min"), header=header)
-        return chart.facet(facet, columns=min(panels, 4)).properties(title=heading)
+        found = self.ask(bins.lift, 1).select(*CELL, rate="response_rate")
+        return found.unique(["order", "rate"], keep="first", maintain_order=True)
 
 
-def _name(key: tuple[Any, ...], taken: dict[tuple[Any, ...], str]) -> str:
-    pooled, *values = key
-    name = "all segments" if pooled or not values else text.printable(", ".join(values)) or '""'
-    return f"{name} ({len(taken) + 1})" if name in taken.values() else name
-
-
-def _drawable(series: pl.Series, threshold: str) -> pl.Series:
-    if series.name == threshold:  # as text, so that the tooltip has it exactly
-        return series.cast(pl.String).fill_null("select nobody").alias("at")
+def _drawable(series: pl.Series) -> pl.Series:
+    if series.name == "threshold":
+        return words.scores(series).fill_null("select nobody").alias("at")
     if series.dtype.is_numeric():
         numbers = series.cast(pl.Float64)
-        return numbers.set(numbers.is_infinite().fill_null(False), None).round_sig_figs(6)
+        finite = numbers.set(numbers.is_infinite().fill_null(False), None)
+        return finite if series.dtype.is_integer() else finite.round_sig_figs(7)
     return series

@@ -3,6 +3,6 @@
 from fastclf.errors import needs_extra
 
 with needs_extra("plot", "Writing a report"):
-    from fastclf.report.page import write_report
+    from fastclf.report.page import check_path, write_report
 
-__all__ = ["write_report"]
+__all__ = ["check_path", "write_report"]

@@ -1,35 +1,57 @@
-"""Fill the template and write it."""
+"""Gather the sections, fill the template and write it."""
 
 from collections.abc import Iterable
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import vl_convert
 from altair.utils.schemapi import debug_mode
-from markupsafe import Markup
 
+from fastclf.errors import InputError, warn
 from fastclf.inputs.request import names
-from fastclf.output import atomic, text
-from fastclf.report.content import THIN, Content
+from fastclf.output import atomic
+from fastclf.report import axis, calibration, changes, classes, cutoffs, overall, segments, settings
+from fastclf.report.renderer import renderer
+from fastclf.report.subject import Subject
 from fastclf.results.state import State
-from fastclf.version import __version__
+
+SECTIONS = (
+    overall.headline,
+    overall.comparison,
+    classes.matrix,
+    cutoffs.charts,
+    calibration.calibration,
+    changes.changes,
+    segments.weak,
+    segments.largest,
+    cutoffs.sliders,
+    cutoffs.deciles,
+    settings.settings,
+)
+NO_CHARTS = (
+    "The charts are left out, because their renderer stopped. It cannot start under a limit on "
+    "virtual memory, such as `ulimit -v`."
+)
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("fastclf.report", "."),
+    loader=jinja2.FunctionLoader(
+        lambda name: resources.files("fastclf.report").joinpath(name).read_text("utf-8")
+    ),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
-def _svg(chart: Any) -> Markup:
-    """Drawn here rather than in the browser, so that the page prints, and reads without scripts."""
-    return Markup(vl_convert.vegalite_to_svg(chart.to_dict(validate=False), allowed_base_urls=[]))
-
-
-_TEMPLATES.filters |= {"svg": _svg, "cell": text.cell, "cells": text.cells}
+def check_path(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm", ""):
+        raise InputError(
+            f"A report is an HTML page, so {path.name!r} would not open. Name it "
+            f"{path.with_suffix('.html').name!r}. For a PDF, print the page from a browser."
+        )
 
 
 def write_report(
@@ -38,13 +60,29 @@ def write_report(
     title: str | None = None,
     baseline: str | None = None,
     metrics: str | Iterable[str] = (),
+    over: str | None = None,
+    reference: Any = None,
 ) -> Path:
     atomic.check_target(path, state.files)
-    content = Content(state, names(metrics, "metrics"), baseline)
-    with debug_mode(False):  # Altair would check each of our charts against its schema
-        page = _TEMPLATES.get_template("template.html").render(
-            title=title or "Classifier evaluation", report=content, version=__version__, thin=THIN
-        )
+    check_path(path)
+    followed, sections = axis.choose(state, over, reference), []
+    with renderer() as draw, debug_mode(False):  # else Altair checks each chart against its schema
+        subject = Subject(state, names(metrics, "metrics"), baseline, followed)
+        for section in (section for make in SECTIONS for section in make(subject)):
+            section.charts = [draw(chart) for chart in section.charts]
+            sections.append(section)
+    for section in sections:
+        section.charts = [svg.result() for svg in section.charts]
+        if not all(section.charts):
+            section.charts, section.notes = [], [NO_CHARTS, *section.notes]
+    if any(NO_CHARTS in section.notes for section in sections):
+        warn(NO_CHARTS)
+    page = _TEMPLATES.get_template("template.html").render(
+        title=title or "Classifier evaluation",
+        summary=settings.summary(subject),
+        sections=sections,
+        weighted=subject.weighted,
+    )
     with atomic.replacing(path) as out:
         out.write(page.encode())
     return path

@@ -1,0 +1,207 @@
+"""What all charts share: sizes, axes, colours, legends, tooltips and panels."""
+
+import json
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from fastclf.errors import InputError, check_choice
+from fastclf.plot import words
+from fastclf.plot.panels import POOLED, Panels
+
+Size = tuple[int, int]
+
+ROWS = 4800  # Altair refuses a frame of over 5,000 rows
+# Okabe and Ito's, which colour-blind readers tell apart, with a purple for their faint yellow.
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d3a9b", "#222222"]
+FONTS: dict[str, Any] = {"labelFontSize": 12, "titleFontSize": 12}
+_DASHES = {"random": [2, 3], "perfect": [7, 3]}
+_LINE = 15  # pixels between lines of text
+
+
+def relabelled(values: Sequence[Any], labels: Sequence[Any], value: str = "datum.value") -> str:
+    """The Vega expression that shows each value as its label, which may be a list of lines."""
+    return f"{json.dumps(list(labels))}[indexof({json.dumps(list(values))}, {value})]"
+
+
+def check_size(size: Size) -> Size:
+    pair = isinstance(size, tuple | list) and len(size) == 2
+    if not pair or not all(isinstance(side, Integral) and side > 0 for side in size):
+        raise InputError(f"size is a panel's width and height in pixels, not {size!r}.")
+    return int(size[0]), int(size[1])
+
+
+class Canvas:
+    """A colour for each model and a panel for each segment, or with `overlay` the reverse.
+
+    Colours follow the order of the evaluation's models, so they agree from chart to chart.
+    """
+
+    def __init__(
+        self, panels: Panels, data: pl.DataFrame, size: Size | None, overlay: bool = False
+    ) -> None:
+        check_choice("overlay", overlay, [True, False])
+        self.notes, self.data = list(panels.notes), data
+        self.titles = {"model": panels.model_column, "segment": ", ".join(panels.keys)}
+        state, segments = panels.state, data.sort("order")["segment"].unique(maintain_order=True)
+        named = state.models if state.request.adds_model_column else data["model"]
+        self.values = {"model": [*dict.fromkeys(map(words.value, named))], "segment": [*segments]}
+        overlay = overlay and bool(panels.keys)
+        self.series, self.panel = ("segment", "model") if overlay else ("model", "segment")
+        self.count = max(len(self.values[self.panel]), 1)
+        default = (320, 280) if self.count == 1 else (210, 190)
+        self.width, self.height = default if size is None else check_size(size)
+        self.labels = self.values[self.series]
+        self.captions: list[alt.Chart] = []
+
+    def x(self, field: str, title: str | None, step: float = 0, **scale: Any) -> alt.X:
+        axis = _axis(self.width // 55, step)
+        return alt.X(f"{field}:Q", title=title, scale=alt.Scale(**scale), axis=axis)
+
+    def y(self, field: str, title: str | None, **scale: Any) -> alt.Y:
+        axis = _axis(self.height // 45)
+        return alt.Y(f"{field}:Q", title=title, scale=alt.Scale(**scale), axis=axis)
+
+    @property
+    def colour(self) -> alt.Color:
+        values, columns = self.values[self.series], min(self.count, 4)
+        palette: Any = {"range": COLOURS} if len(values) <= 8 else {"scheme": "tableau20"}
+        lines = [words.wrapped(label, max(self.width, 200)) for label in self.labels]
+        legend = alt.Legend(
+            title=words.wrapped(self.titles[self.series], self.width),
+            labelExpr=relabelled(values, lines),
+            orient="bottom",
+            direction="vertical",
+            columns=columns,
+            gridAlign="each",
+            labelLimit=0,
+            titleLimit=0,
+            symbolLimit=0,
+            symbolOpacity=1,
+            **FONTS,
+        )
+        scale = alt.Scale(domain=values, **palette)
+        return alt.Color(f"{self.series}:N", scale=scale, legend=legend)
+
+    def dashes(self, field: str, values: Sequence[str], **scale: Any) -> alt.StrokeDash:
+        across = sum(6 * len(value) + 36 for value in values) < self.width + 50
+        legend = alt.Legend(
+            orient="top",
+            columns=0 if across else 1,
+            offset=6,
+            symbolType="stroke",
+            symbolSize=400,
+            symbolStrokeColor="#555",
+            **FONTS,
+        )
+        domain = alt.Scale(domain=list(values), **scale)
+        return alt.StrokeDash(f"{field}:N", title=None, scale=domain, legend=legend)
+
+    def quote(self, table: pl.DataFrame, name: str) -> None:
+        """Show each curve's metric: in the legend, or with several panels in a corner of each."""
+        said = [
+            f"{words.metric(name)} {'undefined' if v is None else f'{v:.3f}'}" for v in table[name]
+        ]
+        if self.count == 1:
+            of = dict(zip(table[self.series], said, strict=True))
+            self.labels = [f"{label} ({of[label]})" for label in self.labels]
+        elif len(self.labels) * _LINE < self.height / 2:
+            below = (pl.len() - 1 - pl.int_range(pl.len())).over(self.panel)
+            rows = table.select("segment", "order", "model", caption=pl.Series(said), below=below)
+            self.data = pl.concat([self.data, rows], how="diagonal_relaxed")
+            lift = alt.ExprRef(f"-{_LINE} * datum.below - 4")
+            text = alt.Chart().mark_text(
+                align="right", baseline="bottom", dx=-4, dy=lift, fontSize=12
+            )
+            self.captions = [
+                text.encode(
+                    self.colour, text="caption:N", x=alt.value(self.width), y=alt.value(self.height)
+                )
+            ]
+
+    def hover(self, layer: alt.Chart, tips: Mapping[str, str]) -> alt.Chart:
+        """Unseen points with the fields of `tips`, since a line has only one tooltip.
+
+        A saved SVG has the same as each point's description.
+        """
+        fields, said = [alt.Tooltip(f"{self.series}:N", title=self.titles[self.series])], []
+        for field, title in tips.items():
+            if self.data.schema.get(field) == pl.String:
+                fields.append(alt.Tooltip(f"{field}:N", title=title))
+                shown = f"datum.{field}"
+            else:
+                digits = ",.0f" if field == "n" else ".4~r"
+                fields.append(alt.Tooltip(f"{field}:Q", title=title, format=digits))
+                shown = (
+                    f"(isValid(datum.{field}) ? format(datum.{field}, '{digits}') : 'undefined')"
+                )
+            said.append(f"{json.dumps(title + ' ')} + {shown}")
+        points = layer.transform_calculate(tip=" + ', ' + ".join(said))
+        return points.mark_circle(opacity=0, size=80).encode(tooltip=fields, description="tip:N")
+
+    def draw(
+        self,
+        title: str,
+        layers: Sequence[alt.Chart],
+        guides: pl.DataFrame | None = None,
+        xy: Sequence[Any] = (),
+    ) -> Any:
+        """`guides` are rows for reference lines: a `guide` name, and the fields of `xy`."""
+        data = self.data
+        layers = [
+            *(layer.transform_filter("!datum.guide && !datum.caption") for layer in layers),
+            *(layer.transform_filter("datum.caption") for layer in self.captions),
+        ]
+        if guides is not None and guides.height:
+            names = guides["guide"].unique(maintain_order=True).to_list()
+            dashes = self.dashes("guide", names, range=[_DASHES[name] for name in names])
+            lines = alt.Chart().mark_line(color="#777", strokeWidth=1)
+            lines = lines.encode(*xy, dashes, detail=f"{self.series}:N")
+            layers.insert(0, lines.transform_filter("datum.guide"))
+            if self.panel == "model":  # models share a segment's guides, and each panel needs them
+                guides = _for_each_model(guides, self.values["model"])
+            data = pl.concat([data, guides], how="diagonal_relaxed")
+        inline: Any = data if data.height <= ROWS else {"values": data.to_dicts()}
+        chart: Any = alt.layer(*layers, data=inline, width=self.width, height=self.height)
+        if self.values[self.panel] not in ([], [POOLED]):
+            chart = chart.facet(self._facet(), columns=min(self.count, 4), spacing=24)
+        return chart.properties(title=self.heading(title))
+
+    def heading(self, title: str) -> alt.Title:
+        room = self.width * min(self.count, 4)
+        notes = [line for note in self.notes for line in words.wrapped(note, room + 40)]
+        lines = words.wrapped(words.heading(title), room)
+        return alt.Title(lines, subtitle=notes or alt.Undefined, anchor="start", fontSize=14)
+
+    def _facet(self) -> alt.Facet:
+        values = self.values[self.panel]
+        header = alt.Header(
+            title=self.titles[self.panel] or None,
+            labelExpr=relabelled(values, [words.wrapped(value, self.width) for value in values]),
+            labelLimit=0,
+            **FONTS,
+        )
+        if self.panel == "model":
+            return alt.Facet("model:N", sort=values, header=header)
+        return alt.Facet("segment:N", sort=alt.EncodingSortField("order", "min"), header=header)
+
+
+def _axis(ticks: int, step: float = 0) -> alt.Axis:
+    return alt.Axis(
+        tickCount=max(ticks, 2),
+        tickMinStep=step or alt.Undefined,
+        labelFlush=False,
+        labelOverlap=True,
+        labelSeparation=6,
+        gridColor="#e8ebee",
+        **FONTS,
+    )
+
+
+def _for_each_model(guides: pl.DataFrame, models: Sequence[str]) -> pl.DataFrame:
+    if guides["model"].n_unique() > 1:  # classes have their own
+        return guides
+    return pl.concat(guides.with_columns(model=pl.lit(model)) for model in models)

@@ -1,0 +1,110 @@
+"""What a report is about: the rows, the metrics, and as many models as a page has room for."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fastclf.engine.types import FloatArray
+from fastclf.errors import unknown
+from fastclf.measures import Measure
+from fastclf.plot import Plot, words
+from fastclf.plot.canvas import COLOURS
+from fastclf.report.axis import Axis
+from fastclf.report.parts import Cell, Row, listing
+from fastclf.results.estimates import merit
+from fastclf.results.state import State
+
+ALPHA = 0.05
+CHART = (260, 230)  # pixels: with its axes, as wide as a small phone
+_POINTS = 400  # in one chart
+
+
+class Subject:
+    """`state` and `pooled` have every model. `shown` has those that get charts and detail."""
+
+    def __init__(
+        self, state: State, metrics: Sequence[str], baseline: str | None, axis: Axis | None
+    ) -> None:
+        if baseline is not None and baseline not in state.models:
+            raise unknown("baseline", baseline, map(str, state.models))
+        self.baseline = state.models[0] if baseline is None else baseline
+        self.axis = axis
+        self.request, self.noun = state.request, state.request.model_column
+        self.measures = state.measures(metrics) if metrics or state.request.labelled else []
+        self.state, self.pooled = state, state.pooled()
+        self.positives, self.negatives = self.pooled.sizes()[:, :, 0].T
+        self.ranked = bool(np.minimum(self.positives, self.negatives).any())
+        chosen = self.foremost(len(COLOURS))
+        self.shown = state.of_models(chosen)
+        self.shown_pooled = self.pooled.of_models(chosen)
+
+    @property
+    def lead(self) -> Measure:
+        """The metric by which models and segments are judged."""
+        return self.measures[0]
+
+    @cached_property
+    def pooled_values(self) -> FloatArray:
+        """The lead metric of each model shown."""
+        return self.shown_pooled.values(self.lead)[:, 0]
+
+    def foremost(self, most: int) -> list[int]:
+        """The numbers of the baseline and the best models, or of the most frequent classes."""
+        models = self.state.models
+        if len(models) <= most:
+            return list(range(len(models)))
+        claim = self.positives.copy()
+        if not self.request.classes:
+            if self.measures:
+                claim = merit(self.lead, self.pooled.values(self.lead)[:, 0])
+            claim[models.index(self.baseline)] = np.inf
+        return sorted((-claim).argsort(kind="stable")[:most].tolist())
+
+    def selection(self, most: int) -> str:
+        """Says what `foremost` leaves out, if anything."""
+        if (total := len(self.state.models)) <= most:
+            return ""
+        if self.request.classes:
+            return f"the {most} most frequent of {total:,} classes"
+        return f"{most} of {total:,} models: the baseline and the best others"
+
+    @cached_property
+    def pooling(self) -> str:
+        """The rows behind the figures that are not by segment."""
+        by = list(self.request.by)
+        if by and (segments := self.state.levels[0].keys.select(by).n_unique()) > 1:
+            return f"all rows, pooled over {segments:,} segments by {listing(by, 10)}"
+        return "all rows"
+
+    @property
+    def weighted(self) -> bool:
+        return not self.state.whole
+
+    def name(self, model: Any) -> str:
+        return "class " * bool(self.request.classes) + words.value(model)
+
+    def label(self, model: Any) -> Cell:
+        colours = dict(zip(self.shown.models, COLOURS, strict=False))
+        return Cell(words.value(model), colour=colours.get(model, ""))
+
+    def by_model(self, frame: pl.DataFrame) -> dict[Any, list[Row]]:
+        parts = frame.partition_by(self.noun, as_dict=True)
+        return {model: list(part.rows(named=True)) for (model,), part in parts.items()}
+
+
+def plot(state: State) -> Plot:
+    return Plot(state, _POINTS)
+
+
+def verdict(row: Row, measure: Measure) -> Cell:
+    """A tested difference in words, since its sign alone does not say which side is ahead."""
+    if row["p_adjusted"] is None or row["p_adjusted"] >= ALPHA:
+        return Cell("unclear")
+    if measure.metric.ideal is not None:
+        return Cell("higher" if row["difference"] > 0 else "lower")
+    if merit(measure, row["difference"]) > 0:
+        return Cell("better", tone="good")
+    return Cell("worse", tone="bad")

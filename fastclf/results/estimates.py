@@ -1,0 +1,37 @@
+"""Metrics with their intervals where those can be had, for pages that must show something."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from fastclf.engine.ranking import Ranking
+from fastclf.measures import Measure, compute
+from fastclf.measures.lines import Lines
+from fastclf.results import frames, uncertainty
+from fastclf.results.state import State
+
+
+def estimates(state: State, measures: Sequence[Measure], **options: Any) -> pl.DataFrame:
+    """The rows of `intervals`, then rows with null bounds for the metrics that it would refuse."""
+    refused = [m for m in measures if uncertainty.why_no_intervals(state, m)]
+    able = [m for m in measures if m not in refused]
+
+    def bare(ranking: Ranking) -> list[Lines]:
+        values = compute([measure.recipe for measure in refused], ranking)
+        return [
+            Lines({"metric": m.name, "estimate": v}) for m, v in zip(refused, values, strict=True)
+        ]
+
+    found = [uncertainty.intervals(state, uncertainty.Ask(able, **options))] if able else []
+    if refused:
+        unknown = pl.lit(None, pl.Float64)
+        found.append(frames.each(state, bare).with_columns(lower=unknown, upper=unknown))
+    return pl.concat(found, how="diagonal")
+
+
+def merit(measure: Measure, values: Any) -> Any:
+    """Values of a metric, turned so that the higher is always the better."""
+    if measure.metric.ideal is not None:
+        return -abs(values - measure.metric.ideal)
+    return values if measure.metric.higher_is_better else -values
