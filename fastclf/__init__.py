@@ -1,5 +1,7 @@
 """Exact classifier evaluation: sort once, get every threshold, for any number of segments."""
 
+# Polars needs the first, which no thread can import once the main one has ended.
+import concurrent.futures.thread  # noqa: F401
 import importlib
 from typing import TYPE_CHECKING, Any
 

@@ -16,6 +16,7 @@ from fastclf.results import (
     averages,
     calibration,
     classes,
+    contrast,
     curves,
     stability,
     thresholds,
@@ -167,6 +168,27 @@ class Evaluation:
         """
         ask = uncertainty.Ask(self.state.measures(names), level, method, resamples, seed, cluster)
         return uncertainty.compare(self.state, ask, baseline, adjust)
+
+    def contrast(
+        self,
+        *names: str,
+        over: str,
+        reference: Any,
+        within: Names | None = None,
+        ratio: bool = False,
+        level: float = 0.95,
+        method: str = "auto",
+        resamples: int = 1000,
+        seed: int = 0,
+        cluster: Any = None,
+        adjust: str = "holm",
+    ) -> pl.DataFrame:
+        """Each value of the key `over` minus `reference`, or over it, with an interval and a test.
+
+        `reference` and `within` are those of `stability`, and the other options those of `compare`.
+        """
+        ask = uncertainty.Ask(self.state.measures(names), level, method, resamples, seed, cluster)
+        return contrast.contrast(self.state, ask, over, reference, within, ratio, adjust)
 
     def counts(self) -> pl.DataFrame:
         """`score`, `positives` and `negatives` by distinct score, for `evaluate_counts`."""

@@ -16,6 +16,7 @@ from fastclf.inputs.intake import intake
 from fastclf.inputs.request import Key, Request
 from fastclf.measures import Metric, compute, resolve
 from fastclf.measures.names import bind
+from fastclf.measures.points import Overall
 from fastclf.results.frames import nullable
 
 _GROUP = "\0group"
@@ -56,8 +57,13 @@ def expr(
         higher_is_positive=higher_is_positive,
         missing=missing,
     )
+    measure = resolve(name)
+    if measure.metric.family in ("amount", "group") or isinstance(
+        measure.recipe.reduction, Overall
+    ):
+        raise InputError(f"{name!r} needs more than an expression's own rows give. Use evaluate.")
     lists = [(pl.col(c) if isinstance(c, str) else c).implode() for c in given.values()]
-    function = partial(_of_groups, name, resolve(name).metric, request, list(names.values()))
+    function = partial(_of_groups, name, measure.metric, request, list(names.values()))
     return pl.map_batches(lists, function, return_dtype=pl.Float64, is_elementwise=True).alias(name)
 
 

@@ -140,7 +140,7 @@ def test_gauc_needs_no_sort_of_the_whole():
 def test_refusals():
     with pytest.raises(fc.InputError, match="Pass group="):
         evaluate(users()).metrics("gauc")
-    with pytest.raises(fc.InputError, match="Pass group="):
+    with pytest.raises(fc.InputError, match="Use evaluate"):
         users().select(fc.expr("ndcg", label="y", score="a"))
     with pytest.raises(fc.InputError, match="Weights vary inside 70 of 70 groups"):
         evaluate(users(), group="user", weight="w").metrics("ndcg@k=3")

@@ -46,7 +46,7 @@ class _FixedPoint(_StandIn):
         if not self._places:
             return digits.cast(self.original)
         unit = pl.Series([decimal.Decimal(1).scaleb(-self._places)])
-        return (digits.cast(pl.Decimal(38, 0)) * unit).cast(self.original)
+        return (digits.cast(pl.Decimal(38, 0)) * unit).cast(self.original, strict=False)
 
     def last_key(self, threshold: decimal.Decimal) -> int | None:
         return super().last_key(threshold.scaleb(self._places, _EXACT))

@@ -30,7 +30,7 @@ class Recipe(NamedTuple):
     """How to compute a metric: reduce the blocks, then finish to one value a segment.
 
     `influence`, given the same two arguments as `finish`, makes a closed-form variance possible.
-    `bias` is how far noise lifts the value, on average, where that is known.
+    `bias` is how far below the value, and above, the truth may lie apart from noise: 2 x segments.
     With `group_weights`, the recipe is for one group, and a segment takes the weighted mean.
     """
 
