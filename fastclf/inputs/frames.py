@@ -1,6 +1,7 @@
 """Any in-memory table, as something that gives a column for a name."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -51,6 +52,12 @@ class _ArrowTable:
     def __getitem__(self, name: str) -> pl.Series:
         series = foreign.from_arrow(self._table[name], name)
         return series.cast(self._enums[name]) if name in self._enums else series
+
+    def items(self) -> Iterator[tuple[str, pl.Series]]:
+        """The columns that convert without a copy, and so may share a NumPy array's memory."""
+        for name, column in zip(self.columns, self._table.columns, strict=True):
+            if column.num_chunks == 1 and re.fullmatch(r"u?int\d+|float|double", str(column.type)):
+                yield name, pl.Series(name, column.chunk(0))
 
 
 def select(frame: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:

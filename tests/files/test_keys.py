@@ -29,6 +29,7 @@ def evaluate(folder, *files, form="csv", **options):
         ("csv", ["01/02/2024"], ["02/01/2024"], {"01/02/2024": 40, "02/01/2024": 40}),
         ("jsonl", ["a ", "caf\u00e9"], [" a", "cafe\u0301"], {"a": 80, "caf\u00e9": 80}),
         ("jsonl", [1], [1.0], {1: 80}),
+        ("jsonl", ["7"], ["7 "], {"7": 80}),
     ],
 )
 def test_spellings_of_one_key(tmp_path, form, first, second, expected, limit):

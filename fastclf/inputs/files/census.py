@@ -1,21 +1,23 @@
 """Whether Polars would split a delimited file rightly, by counting separators and quotes.
 
 Where it reads only some columns, Polars checks neither how wide a row is nor where a quote stands.
+To cost far less than the reading, this works on masks with one bit for each byte.
 """
 
-import itertools
+import threading
 from collections.abc import Iterator
-from functools import partial
 from typing import IO, NamedTuple
 
 import numpy as np
 
 from fastclf.engine import threads
+from fastclf.engine.jit import helper, kernel
 from fastclf.engine.types import Array
 from fastclf.inputs.files.contents import LONGEST_LINE, Contents
 from fastclf.inputs.files.head import Head
 
-_CHUNK, _CHUNKS_AT_ONCE = 1 << 19, 16
+_CHUNK = 1 << 20
+_LOW_63 = (1 << 63) - 1
 _FEED, _RETURN, _SPACE, _QUOTE = b'\n\r "'
 
 
@@ -28,80 +30,128 @@ def take(contents: Contents, head: Head) -> Census | None:
     """None if any row is doubtful."""
     if any(line.endswith("\r") for line in head.lines):
         return None
-    rows, gaps = 0, False
+    found: list[Census | None] = []
     with contents.bytes() as stream:
         for _ in head.lines:
             stream.readline()
-        chunks = _chunks(stream)
-        while some := list(itertools.islice(chunks, _CHUNKS_AT_ONCE)):
-            for found in threads.run(partial(_count, head), some, len(some) * _CHUNK):
-                if found is None:
-                    return None
-                rows, gaps = rows + found.rows, gaps or found.gaps
-    return Census(rows, gaps)
+        chunks, reading = _chunks(stream), threading.Lock()
+
+        def work(_: int) -> None:
+            while None not in found[-threads.get_threads() :]:
+                with reading:
+                    chunk = next(chunks, None)
+                if chunk is None:
+                    break
+                found.append(_count(head, chunk))
+
+        threads.run(work, range(threads.get_threads()), contents.size)
+    sound = [census for census in found if census]
+    if len(sound) < len(found):
+        return None
+    return Census(sum(census.rows for census in sound), any(census.gaps for census in sound))
 
 
-def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
+def _chunks(stream: IO[bytes]) -> Iterator[bytearray]:
     """Each ends at a line break outside quotes, unless none comes in reasonable time."""
-    while chunk := stream.read(_CHUNK):
-        pieces = [chunk, stream.readline(LONGEST_LINE)]
-        quotes, size = sum(map(_quotes, pieces)), len(pieces[1])
-        while quotes % 2 and size < LONGEST_LINE and (line := stream.readline(LONGEST_LINE)):
-            pieces.append(line)
-            quotes, size = quotes + line.count(b'"'), size + len(line)
-        ended = (pieces[-1] or chunk).endswith(b"\n")
-        yield b"".join(pieces if ended else [*pieces, b"\n"])
+    while size := stream.readinto(chunk := bytearray(_CHUNK)):
+        del chunk[size:]
+        chunk += stream.readline(LONGEST_LINE)
+        quotes = np.count_nonzero(np.frombuffer(chunk, np.uint8) == _QUOTE) if b'"' in chunk else 0
+        while quotes % 2 and len(chunk) < LONGEST_LINE and (line := stream.readline(LONGEST_LINE)):
+            chunk += line
+            quotes += line.count(b'"')
+        yield chunk if chunk.endswith(b"\n") else chunk + b"\n"
 
 
-def _quotes(text: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == _QUOTE)) if b'"' in text else 0
-
-
-def _count(head: Head, chunk: bytes) -> Census | None:
-    if len(chunk) > LONGEST_LINE:
-        return None
+def _count(head: Head, chunk: bytearray) -> Census | None:
     data, separator = np.frombuffer(chunk, np.uint8), ord(head.separator)
-    is_separator, ends = data == separator, np.flatnonzero(data == _FEED)
+    separators, feeds = _mask(data, separator), _mask(data, _FEED)
+    quoted = np.zeros_like(feeds)
     if b'"' in chunk:
-        if (outside := _outside_quotes(data, is_separator, ends, head)) is None:
+        quotes = _mask(data, _QUOTE)
+        edges = separators | feeds | quotes | _mask(data, _RETURN)
+        if not mark_quoted(quotes, edges, quoted):
             return None
-        is_separator, ends = outside
-    starts = np.concatenate([[0], ends[:-1] + 1])
-    narrow = np.min_scalar_type(head.width)  # many times faster, but it may overflow
-    separators = np.add.reduceat(is_separator.view(np.uint8), starts, dtype=narrow)
-    if separators.sum() != np.count_nonzero(is_separator) or separators.max() >= head.width:
-        return None
-    if not head.pads and separators.min() < head.width - 1:
-        return None
-    for spare in range(head.width - len(head.names)):  # fields with no name must be empty
-        last = ends[separators >= len(head.names) + spare] - 1
-        if not is_separator[last - (data[last] == _RETURN) - spare].all():
-            return None
-    first = data[starts]
-    empty_quotes = data[starts[first == _QUOTE] + 1] == _QUOTE
-    return Census(
-        len(ends), bool(((first <= _SPACE) | (first == separator)).any() or empty_quotes.any())
-    )
+    shape = head.width if not head.pads else 1, len(head.names), head.width
+    rows, gaps = count_rows(data, separators, feeds, quoted, separator, *shape)
+    return Census(rows, gaps) if rows and len(chunk) < LONGEST_LINE else None
 
 
-def _outside_quotes(
-    data: Array, is_separator: Array, ends: Array, head: Head
-) -> tuple[Array, Array] | None:
-    """The separators and line ends that count, or None if a quote may be a stray one."""
-    quotes = np.flatnonzero(data == _QUOTE)
-    before, after = data[quotes[::2] - 1], data[quotes[1::2] + 1]
-    is_edge = np.zeros(256, bool)
-    is_edge[[ord(head.separator), _FEED, _RETURN, _QUOTE]] = True
-    if len(quotes) % 2 or not (is_edge[before].all() and is_edge[after].all()):
-        return None
-    lengths = np.diff(quotes, prepend=0, append=len(data))
-    quoted = np.repeat(np.arange(len(lengths)) % 2 == 1, lengths)
-    if len(breaks := ends[quoted[ends]]):
-        closing, lines = np.unique(np.searchsorted(quotes, breaks), return_counts=True)
-        places = np.flatnonzero(is_separator & quoted)
-        held = np.searchsorted(places, quotes[closing]) - np.searchsorted(
-            places, quotes[closing - 1]
-        )
-        if (held >= (head.width - 1) * np.maximum(lines / 2, 1)).any():
-            return None  # a cell with separators enough to be rows that two stray quotes enclose
-    return is_separator & ~quoted, ends[~quoted[ends]]
+def _mask(data: Array, byte: int) -> Array:
+    """Bit `i % 64` of word `i // 64` says whether `data[i]` is `byte`."""
+    words = np.zeros(len(data) // 64 + 1, "<i8")
+    bits = np.packbits(data == byte, bitorder="little")
+    words.view(np.uint8)[: len(bits)] = bits
+    return words
+
+
+@helper
+def _ones(word: int) -> int:
+    count = 0
+    while word:  # which compiles to one instruction
+        word &= word - 1
+        count += 1
+    return count
+
+
+@kernel
+def mark_quoted(quotes: Array, edges: Array, quoted: Array) -> bool:
+    """Whether all quotes are closed, and each has one of the `edges` on its outer side.
+
+    text    a,"b,c",d
+    quoted  ..1111...
+    """
+    inside, edge_before = 0, 1
+    for i in range(len(quotes)):
+        odd = quotes[i]
+        for shift in (1, 2, 4, 8, 16, 32):  # each bit becomes the parity of the quotes so far
+            odd ^= odd << shift
+        quoted[i] = odd ^ inside
+        inside = quoted[i] >> 63
+        follows_edge = edges[i] << 1 | edge_before
+        edge_before = edges[i] >> 63 & 1
+        edge_after = edges[i + 1] << 63 if i + 1 < len(edges) else 0
+        precedes_edge = (edges[i] >> 1) & _LOW_63 | edge_after
+        if quotes[i] & ((quoted[i] & ~follows_edge) | (~quoted[i] & ~precedes_edge)):
+            return False
+    return not inside
+
+
+@kernel
+def count_rows(
+    data: Array,
+    separators: Array,
+    feeds: Array,
+    quoted: Array,
+    separator: int,
+    fewest: int,
+    named: int,
+    most: int,
+) -> tuple[int, bool]:
+    """0 unless each row has `fewest` to `most` fields and fills only the first `named`."""
+    rows = start = breaks = enclosed = 0
+    fields, gaps = 1, False
+    for i in range(len(feeds)):
+        between, within = separators[i] & ~quoted[i], separators[i] & quoted[i]
+        quoted_feeds, ends = feeds[i] & quoted[i], feeds[i] & ~quoted[i]
+        while True:
+            row = (ends - 1) & ~ends  # the bits below the next row end: all, if there is none
+            fields += _ones(between & row)
+            enclosed += _ones(within & row)
+            breaks += _ones(quoted_feeds & row)
+            if not ends:
+                break
+            end = 64 * i + _ones(row)
+            if not fewest <= fields <= most:
+                return 0, gaps
+            if breaks and 2 * enclosed >= max(breaks, 2) * (most - 1):
+                return 0, gaps  # separators enough to be rows that two stray quotes enclose
+            for spare in range(fields - named):
+                if data[end - 1 - (data[end - 1] == _RETURN) - spare] != separator:
+                    return 0, gaps
+            first = data[start]
+            gaps |= first <= _SPACE or first == separator or first == _QUOTE == data[start + 1]
+            between, within, quoted_feeds = between & ~row, within & ~row, quoted_feeds & ~row
+            rows, start, fields, breaks, enclosed = rows + 1, end + 1, 1, 0, 0
+            ends &= ends - 1
+    return rows, gaps

@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import io
 import lzma
+import os
 import re
 import shutil
 import sys
@@ -36,8 +37,12 @@ class Contents:
 
     def for_polars(self) -> Path | IO[bytes]:
         if not isinstance(self._file, Path):
-            self._file.seek(0)
+            os.lseek(self._file.fileno(), 0, os.SEEK_SET)
         return self._file
+
+    @property
+    def size(self) -> int:
+        return os.stat(self._file if isinstance(self._file, Path) else self._file.fileno()).st_size
 
     def _open(self, mode: str) -> Any:
         file = self.for_polars()
@@ -47,9 +52,9 @@ class Contents:
 
     @contextlib.contextmanager
     def bytes(self) -> Iterator[Any]:
+        is_gzipped = self.is_gzipped
         with self._open("rb") as raw:
-            raw.seek(0)
-            yield gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+            yield gzip.GzipFile(fileobj=raw) if is_gzipped else raw
 
     @contextlib.contextmanager
     def text(self, encoding: str = "utf-8-sig") -> Iterator[IO[str]]:
@@ -64,6 +69,17 @@ class Contents:
         copy = cls()
         with copy._open("wb") as out:
             shutil.copyfileobj(stream, out)
+        return copy
+
+    @property
+    def is_gzipped(self) -> bool:
+        with self._open("rb") as raw:
+            return bool(raw.read(2) == b"\x1f\x8b")
+
+    def inflated(self) -> "Contents":
+        """Of compressed UTF-8 text. Polars does this several times faster than Python."""
+        copy, lines = Contents(), pl.scan_lines(self.for_polars(), glob=False)
+        lines.sink_csv(copy.for_polars(), include_header=False, quote_style="never")
         return copy
 
     def decoded(self, encoding: str) -> "Contents":
@@ -91,11 +107,8 @@ def unpack(path: Path) -> tuple[Contents, str]:
             return Contents.copied(lzma.LZMAFile(stream)), path.name
         if start.startswith(b"PK\x03\x04"):
             return _only_member(zipfile.ZipFile(stream))
-    if start.startswith(b"\x28\xb5\x2f\xfd"):  # Zstandard, which Polars reads and Python does not
-        packed, contents = contents.for_polars(), Contents()
-        lines = pl.scan_lines(packed, glob=False)
-        lines.sink_csv(contents.for_polars(), include_header=False, quote_style="never")
-    return contents, path.name
+    is_zstandard = start.startswith(b"\x28\xb5\x2f\xfd")  # which Polars reads and Python does not
+    return contents.inflated() if is_zstandard else contents, path.name
 
 
 def _only_member(archive: zipfile.ZipFile) -> tuple[Contents, str]:

@@ -10,6 +10,7 @@ from fastclf.inputs.files.contents import COMPRESSED, Contents
 from fastclf.inputs.files.delimited import Delimited
 from fastclf.inputs.files.table import Table, Wanted
 
+_MOST_COPIES = 100  # each is an open file
 _SUFFIXES = {
     "parquet": (".parquet", ".pq", ".parq"),
     "ipc": (".arrow", ".ipc", ".feather"),
@@ -40,8 +41,10 @@ def open_workbook(path: Path, wanted: Wanted, sheet: str | None) -> Table | None
     return Delimited.of(workbook.as_text(path, wanted.names, sheet), wanted)
 
 
-def open_table(contents: Contents, name: str, wanted: Wanted, encoding: str | None) -> Table | None:
-    """None for a file with nothing in it, such as Spark writes for an empty partition."""
+def open_table(
+    contents: Contents, name: str, wanted: Wanted, encoding: str | None, files: int
+) -> Table | None:
+    """One of so many `files`. None if it is empty, as Spark writes an empty partition."""
     with contents.bytes() as stream:
         if not stream.read(1):
             return None
@@ -56,4 +59,6 @@ def open_table(contents: Contents, name: str, wanted: Wanted, encoding: str | No
     contents = contents.decoded(encoding) if encoding else contents
     if form == "json":
         return documents.open_json(contents, wanted)
+    if contents.is_gzipped and files <= _MOST_COPIES:  # to inflate it once, not for each pass
+        contents = contents.inflated()
     return Delimited.of(documents.arff_as_text(contents) if form == "arff" else contents, wanted)

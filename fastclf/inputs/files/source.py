@@ -59,9 +59,9 @@ class Files(Source):
             check_counts(self._collect(Wanted(markers)), markers, request)
         with self._explained():
             schema = self._scan(wanted, quickly=True).collect_schema()
-        if not self._delimited:
-            request = labels.match_dtype(request, schema)
-        return replace(request, untyped=self._untyped)
+        if any(isinstance(table, Delimited) for table in self._tables.values()):
+            return replace(request, untyped=True)
+        return replace(labels.match_dtype(request, schema), untyped=self._untyped, quoted=True)
 
     def plan(self, request: Request) -> pl.LazyFrame:
         """A plan that holds to the last row. Where types are guessed, a pass makes sure of it."""
@@ -91,7 +91,9 @@ class Files(Source):
                 if formats.format_of(path.name) == "workbook":
                     table = formats.open_workbook(path, wanted, self._sheet)
                 else:
-                    table = formats.open_table(*self._unpack(path), wanted, self._encoding)
+                    table = formats.open_table(
+                        *self._unpack(path), wanted, self._encoding, len(self._paths)
+                    )
             if table:
                 self._tables[path] = table
         if not self._tables:
@@ -104,10 +106,6 @@ class Files(Source):
         numbers = [name for name in dict.fromkeys(request.numbers) if name not in graded]
         label = None if request.label in (*request.key_inputs, *request.numbers) else request.label
         return Wanted(request.columns, numbers, label, graded)
-
-    @property
-    def _delimited(self) -> bool:
-        return any(isinstance(table, Delimited) for table in self._tables.values())
 
     def _has(self, name: str) -> bool:
         folders = self._folders.columns
