@@ -16,7 +16,7 @@ from fastclf.engine.types import Array
 from fastclf.inputs.files.contents import LONGEST_LINE, Contents
 from fastclf.inputs.files.head import Head
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 21
 _LOW_63 = (1 << 63) - 1
 _FEED, _RETURN, _SPACE, _QUOTE = b'\n\r "'
 
