@@ -20,19 +20,23 @@ def _connection():
 def load(data):
     """Make `data` the table `t`, in ClickHouse's own memory, which it reads faster than Arrow.
 
-    Enums and categoricals go in as their integers, so that it has no text to hash.
+    Enums and categoricals go in as their integers, so that it has no text to hash. Returns the
+    Arrow table, which a query can read as `Python(arrow)`.
     """
     coded = [name for name, dtype in data.schema.items() if dtype in (pl.Enum, pl.Categorical)]
     data = data.with_columns(pl.col("y").cast(pl.UInt8), pl.col(coded).to_physical())
-    arrow = data.to_arrow()  # noqa: F841, since ClickHouse finds it by name
+    arrow = data.to_arrow()
     columns = ", ".join(f"{name} {dtype}" for name, dtype in data.schema.items())
     _connection().query(f"create or replace table t ({columns}) engine = Memory")
     _connection().query("insert into t select * from Python(arrow)")
+    return arrow
 
 
 def query(text):
     return _connection().query(text, "ArrowTable")
 
 
-def auc_by(keys):
-    return query(f"select {keys}, {AUC} as roc_auc from t group by {keys}")
+def auc_by(keys, arrow=None):
+    """ClickHouse finds `arrow` by its name, among the variables of the calling frames."""
+    table = "t" if arrow is None else "Python(arrow)"
+    return query(f"select {keys}, {AUC} as roc_auc from {table} group by {keys}")

@@ -20,13 +20,16 @@ def by_key(table):
 def segment_auc(title, count, keys="integer", shape="plain"):
     data = workloads.frame(10 * M, count, keys, shape=shape).drop("w")
     options = workloads.columns(data)
-    clickhouse.load(data)
-    contest(
-        f"AUC by {title}, 10M",
-        lambda: jobs.auc(fc.evaluate(data, **options)),
-        {"ClickHouse": lambda: clickhouse.auc_by(", ".join(options["by"]))},
-        by_key,
-    )
+    arrow, by = clickhouse.load(data), ", ".join(options["by"])
+    peers = {
+        "ClickHouse": lambda: clickhouse.auc_by(by),
+        "ClickHouse on Arrow": lambda: clickhouse.auc_by(by, arrow),
+    }
+
+    def ours():
+        return jobs.auc(fc.evaluate(data, **options))
+
+    contest(f"AUC by {title}, 10M", ours, peers, by_key, patience=1.2)
 
 
 def segments():
