@@ -51,10 +51,10 @@ def answers(ev):
 
 
 def local(folder, rows):
-    import fastclf as fc
+    from fastclf import evaluate
 
     yield
-    yield answers(fc.evaluate(folder, label="y", score="s", memory_limit="1GB"))
+    yield answers(evaluate(folder, label="y", score="s", memory_limit="1GB"))
 
 
 def dask(folder, rows):

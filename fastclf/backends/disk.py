@@ -1,5 +1,6 @@
 """Run a job's tasks in this process, and keep what they give in scratch files."""
 
+import contextlib
 import copy
 import itertools
 from collections import deque
@@ -38,13 +39,13 @@ class Disk(Site):
         return lambda: function(*[value() for value in inputs])
 
     def keep(self, what: str, tasks: Iterable[Handle]) -> list[Handle]:
-        scratch = Scratch()
-        try:
-            stored = (self.task(partial(_Stored, scratch), task) for task in tasks)
-            return [self.share(record) for record in _run(what, stored)]
-        except BaseException:  # a traceback would hold the file open
-            scratch.close()
-            raise
+        with contextlib.ExitStack() as cleanup:  # or a traceback would hold the files open
+            # Writers to one file would wait for each other.
+            files = [cleanup.enter_context(contextlib.closing(Scratch())) for _ in range(AT_ONCE)]
+            stores = itertools.cycle([partial(_Stored, file) for file in files])
+            records = list(_run(what, map(self.task, stores, tasks)))
+            cleanup.pop_all()
+        return [self.share(record) for record in records]
 
     def compute(self, what: str, tasks: Sequence[Handle]) -> list[Any]:
         return list(_run(what, [self.task(_unmapped, task) for task in tasks]))

@@ -121,7 +121,7 @@ def test_scratch_is_private_and_goes_away(tmp_path, monkeypatch, trouble):
         ev = spilled(synthetic(2000))
         ev.counts()
         modes = [os.stat(link).st_mode & 0o077 for link in scratch()]
-        assert modes == [0] * 4  # the runs, their segments' numbers, and each model's parts
+        assert modes == [0] * 8  # two each: runs, their segments' numbers, and each model's parts
         assert not list(tmp_path.iterdir())
         del ev
         gc.collect()
