@@ -2,7 +2,8 @@
 
     python -m benchmarks.scale FOLDER [MILLIONS ...]
 
-The data is written to FOLDER once, at 8 bytes a row. Each contestant runs in a process of its own.
+A second table times a paired AUC test beside the two AUCs alone. The data is written to FOLDER
+once, at 16 bytes a row. Each contestant runs in a process of its own.
 """
 
 import json
@@ -10,6 +11,8 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.memory import status
 
@@ -37,7 +40,8 @@ def shards(folder, millions):
     for seed, path in enumerate(paths):
         if not path.exists():
             y, s, _ = workloads.arrays(SHARD, seed=seed)
-            pl.DataFrame({"y": y, "s": s}).write_parquet(path)
+            rival = s ** np.random.default_rng([seed, 1]).lognormal(0, 0.1, SHARD)
+            pl.DataFrame({"y": y, "s": s, "t": rival}).write_parquet(path)
     view = Path(folder, f"{millions}M")
     view.mkdir(exist_ok=True)
     for path in paths:
@@ -55,6 +59,22 @@ def local(folder, rows):
 
     yield
     yield answers(evaluate(folder, label="y", score="s", memory_limit="1GB"))
+
+
+def two_aucs(folder, rows):
+    from fastclf import evaluate
+
+    yield
+    ev = evaluate(folder, label="y", score=["s", "t"], memory_limit="1GB")
+    yield np.diff(ev.metrics("roc_auc")["roc_auc"]).item()
+
+
+def paired(folder, rows):
+    from fastclf import evaluate
+
+    yield
+    ev = evaluate(folder, label="y", score=["s", "t"], memory_limit="1GB")
+    yield ev.compare("roc_auc", baseline="s")["difference"].item()
 
 
 def dask(folder, rows):
@@ -104,25 +124,44 @@ def measure(name, folder, rows):
     steps.close()
 
 
-def main(folder, *sizes):
-    import numpy as np
+def race(names, view, millions):
+    """Each contestant's seconds and peak GB. All must agree."""
+    found = []
+    for name in names:
+        code = "from benchmarks.scale import measure; "
+        code += f"measure({name!r}, {str(view)!r}, {millions}e6)"
+        answer, seconds, peak = json.loads(subprocess.check_output([sys.executable, "-c", code]))
+        found.append((answer, seconds, peak / 1e9))
+        np.testing.assert_allclose(answer, found[0][0], rtol=1e-9)
+    return [figures for _, *figures in found]
 
-    print(
-        "| rows | fastclf | peak | DuckDB | peak | ratio | Dask, 2 workers |\n" + "| --- " * 7 + "|"
-    )
-    for millions in map(int, sizes or (20, 200)):
-        view, found = shards(folder, millions), {}
-        for name in ("local", "local", "duckdb", "dask"):  # the first run may have to compile
-            code = "from benchmarks.scale import measure; "
-            code += f"measure({name!r}, {str(view)!r}, {millions}e6)"
-            found[name] = json.loads(subprocess.check_output([sys.executable, "-c", code]))
-            np.testing.assert_allclose(found[name][0], found["local"][0], rtol=1e-9)
-        (_, ours, peak), (_, theirs, their_peak), (_, on_dask, _) = found.values()
-        print(
-            f"| {millions}M | {ours:.1f} s | {peak / 1e9:.2f} GB | {theirs:.1f} s "
-            f"| {their_peak / 1e9:.2f} GB | {theirs / ours:.1f}x | {on_dask:.1f} s |",
-            flush=True,
-        )
+
+def show(*texts):
+    print("|", " | ".join(texts), "|", flush=True)
+
+
+def main(folder, *sizes):
+    views = {millions: shards(folder, millions) for millions in map(int, sizes or (20, 200))}
+    for name in ("local", "paired"):  # a first run may have to compile
+        race([name], shards(folder, 20), 20)
+
+    show("rows", "fastclf", "peak", "DuckDB", "peak", "ratio", "Dask, 2 workers")
+    show(*["---"] * 7)
+    for millions, view in views.items():
+        ours, theirs, on_dask = race(["local", "duckdb", "dask"], view, millions)
+        ratio = f"{theirs[0] / ours[0]:.1f}x"
+        show(f"{millions}M", *cells(*ours), *cells(*theirs), ratio, f"{on_dask[0]:.1f} s")
+
+    print()
+    show("rows", "two AUCs", "peak", "paired test", "peak", "cost")
+    show(*["---"] * 6)
+    for millions, view in views.items():
+        alone, test = race(["two_aucs", "paired"], view, millions)
+        show(f"{millions}M", *cells(*alone), *cells(*test), f"{test[0] / alone[0]:.1f}x")
+
+
+def cells(seconds, peak):
+    return f"{seconds:.1f} s", f"{peak:.2f} GB"
 
 
 if __name__ == "__main__":

@@ -21,8 +21,8 @@ def part_rows(request: Request, limit: int) -> int:
 
 
 def _within(limit: int, row_bytes: int) -> int:
-    """Two tasks run at once, and each has its rows twice over."""
-    return min(max(limit // (4 * row_bytes), PART_ROWS[0]), PART_ROWS[-1])
+    """Two tasks run at once, each with its rows twice over, while the next batch is read."""
+    return min(max(limit // (5 * row_bytes), PART_ROWS[0]), PART_ROWS[-1])
 
 
 def _row_bytes(request: Request, sorts: int) -> int:
