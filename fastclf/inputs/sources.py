@@ -116,7 +116,7 @@ def _probe(data: Any) -> dict[str, tuple[Array, bytes]]:
     if isinstance(data, pl.DataFrame):
         columns: Any = [(column.name, column) for column in data]
     else:
-        is_table = hasattr(data, "columns") and hasattr(data, "items") and not frames.is_dask(data)
+        is_table = hasattr(data, "items") and hasattr(data, "columns") and not frames.is_dask(data)
         columns = data.items() if is_table else ()
     arrays = {name: array for name, column in columns if (array := _view(column)) is not None}
     thin = {name: array[:: len(array) // _PROBED + 1] for name, array in arrays.items()}
