@@ -17,15 +17,18 @@ EMPTY_SHARE = 1e-4  # what PSI takes for the share of an empty bin
 
 
 def at_edges(ranking: Ranking, edges: Iterable[Any], extras: Extras) -> tuple[Bins, IntArray]:
-    """Bands that each start at an edge and run upward, and the key at which each one starts."""
+    """Bands that each start at an edge and run upward, and the key at which each one starts.
+
+    The lowest band has no start, and repeats its neighbour's.
+    """
     scale = ranking.scale
     upward = scale if scale.higher_is_positive else _reversed(scale)
     keys = np.sort(np.array([_edge_key(upward, edge) for edge in edges], np.int64))
     if scale.higher_is_positive:
-        ends, starts = keys, np.append(keys, WORST_KEY)
+        ends, starts = keys, np.append(keys, keys[-1])
     else:
         keys = ~keys[::-1]
-        ends, starts = _just_above(keys), np.append(BEST_KEY, keys)
+        ends, starts = _just_above(keys), np.append(keys[0], keys)
     return ByScore(ends[np.newaxis], extras).run(ranking), starts
 
 

@@ -81,8 +81,8 @@ class Cutoff(Cut):
 
     @classmethod
     def at(cls, scale: Scale, thresholds: Sequence[Any]) -> "Cutoff":
-        """What passes each of some thresholds, given as a user would."""
-        keys = [scale.last_key(scale.parse(threshold)) for threshold in thresholds]
+        """What passes each of some thresholds, given as a user would. Nobody passes None."""
+        keys = [None if t is None else scale.last_key(scale.parse(t)) for t in thresholds]
         real = np.array([key is not None for key in keys], np.bool_)
         return cls.through(np.array([key or 0 for key in keys], np.int64), real)
 

@@ -24,6 +24,8 @@ def matched(state: State, table: Any) -> Iterator[tuple[int, int, Cutoff]]:
     check_columns(["threshold"], list(table.columns))
     model_column = state.request.model_column
     names = [n for n in dict.fromkeys([*state.key_names, model_column]) if n in table.columns]
+    if state.request.slices and "slice" not in names:  # then `value` is an objective's, no key
+        names = [name for name in names if name != "value"]
     thresholds = as_series(table["threshold"], "threshold")
     theirs = [as_series(table[name], name) for name in names]
     keyed = any(name in state.key_names for name in names)
@@ -39,8 +41,10 @@ def matched(state: State, table: Any) -> Iterator[tuple[int, int, Cutoff]]:
             usable = (pooled == wants_pooled).arg_true()
             ours = [_key(level.keys, name, model_column, model_name) for name in names]
             rows = _rows(ours, [column[usable] for column in theirs], level.segments, len(usable))
+            own = thresholds[usable].gather(pl.Series(rows).replace(-1, None))
+            cutoff = _cutoff(level.rankings[model].scale, own)
             found |= bool((rows >= 0).any())
-            yield number, model, _cutoff(level.rankings[model].scale, thresholds[usable], rows)
+            yield number, model, Cutoff(cutoff.keys, np.where(rows < 0, np.nan, cutoff.shares))
         if not found:
             raise InputError(
                 f"No row of at matches {model_column} {model_name!r} in {listing(names)}. "
@@ -83,20 +87,14 @@ def _stacked(ours: pl.Series, theirs: pl.Series) -> pl.Series:
     return pl.concat([ours.to_frame(), theirs.to_frame()], how="vertical_relaxed").to_series()
 
 
-def _cutoff(scale: Scale, thresholds: pl.Series, rows: IntArray) -> Cutoff:
+def _cutoff(scale: Scale, thresholds: pl.Series) -> Cutoff:
+    """A key and a share for each threshold. Floats may all differ, so they are encoded at once."""
     if thresholds.dtype.is_float():
         thresholds = thresholds.fill_nan(None)  # pandas' null
-    given = thresholds.is_not_null().to_numpy()
-    values = thresholds.drop_nulls()
-    if scale.dtype.kind == "f" and values.dtype.is_float():
-        with np.errstate(over="ignore"):
-            keys = scale.encode(values.to_numpy().astype(scale.dtype))
-        known = Cutoff(keys, np.ones(len(keys)))
-    else:
-        numbers = values.rank("dense").to_numpy() - 1
-        distinct = Cutoff.at(scale, values.unique().sort().to_list())
-        known = Cutoff(distinct.keys[numbers], distinct.shares[numbers])
-    given = np.append(given, False)  # the last entry serves the segments that have no row
-    cutoff = Cutoff.through(np.zeros(len(given), np.int64), np.zeros_like(given))
-    cutoff.keys[given], cutoff.shares[given], cutoff.shares[-1] = known.keys, known.shares, np.nan
-    return Cutoff(cutoff.keys[rows], cutoff.shares[rows])
+        if scale.dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                keys = scale.encode(thresholds.to_numpy().astype(scale.dtype))
+            return Cutoff.through(keys, thresholds.is_not_null().to_numpy())
+    numbers, distinct = segments.groups(thresholds.to_frame())
+    cutoff = Cutoff.at(scale, distinct.to_series().to_list())
+    return Cutoff(cutoff.keys[numbers], cutoff.shares[numbers])

@@ -30,6 +30,8 @@ def confusion(state: State, at: Any, metrics: Sequence[str] = ()) -> pl.DataFram
     rates = {name: _rate(state, name) for name in metrics}
     if at is None:
         return _at_every_threshold(state, rates)
+    if isinstance(at, pl.LazyFrame):
+        at = at.collect()
     if hasattr(at, "columns"):
         return _at_given_thresholds(state, as_table(at), rates)
     listed = isinstance(at, Iterable) and not isinstance(at, str)
@@ -122,6 +124,7 @@ def _at_every_threshold(state: State, rates: Rates) -> pl.DataFrame:
 
 
 def _matrix(chosen: Selection, ranking: Ranking, whole: bool) -> dict[str, Cell]:
-    threshold = Scores(ranking.scale.decode(np.ascontiguousarray(chosen.key)), chosen.real)
+    scores = ranking.scale.decode(np.ascontiguousarray(chosen.key))
+    scores[~chosen.real] = 0  # a blank key need not be any value of the column's dtype
     cells = {name: Whole(v) if whole else v for name, v in chosen.confusion._asdict().items()}
-    return {"threshold": threshold, **cells}
+    return {"threshold": Scores(scores, chosen.real), **cells}

@@ -98,6 +98,14 @@ def test_grades_are_edges(higher):
     assert table["from_score", "to_score", "n", "mean_score"].rows() == spans
 
 
+@pytest.mark.parametrize("higher", [True, False])
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.UInt64, pl.Int128, pl.Decimal(3, 1)])
+def test_edges_suit_any_dtype(dtype, higher):
+    table = fc.evaluate(grades(dtype), score="s", higher_is_positive=higher).bands(edges=[2])
+    spans = [(None, 2, 180), (2, None, 20)][:: -1 if higher else 1]
+    assert table["from_score", "to_score", "n"].rows() == spans
+
+
 def test_continuous_scores_make_ten_equal_bands():
     ev = fc.evaluate(synthetic(1000).with_columns(g=pl.int_range(1000) % 2), score="a", by="g")
     assert ev.bands(over="g", reference=0).filter(g=0)["n"].to_list() == [50] * 10

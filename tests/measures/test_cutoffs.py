@@ -71,13 +71,15 @@ def test_an_overall_point_does_not_pool_models():
         ev.confusion(at="overall.top=0.1")
 
 
-def test_an_unreachable_precision_selects_nobody():
-    ev = fc.evaluate_arrays([0, 1, 0, 1], [4, 3, 2, 1])
-    found = ev.confusion(at="precision=0.95", metrics=["recall", "precision"])
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Decimal(3, 1)])
+@pytest.mark.parametrize("point", ["precision=0.95", "overall.precision=0.95", 5])
+def test_where_no_threshold_qualifies_nobody_is_selected(point, dtype):
+    ev = fc.evaluate_arrays([0, 1, 0, 1], pl.Series([4, 3, 2, 1]).cast(dtype))
+    found = ev.confusion(at=point, metrics=["recall", "precision"])
     assert found.drop("model").row(0) == (None, 0, 0, 2, 2, 0, None)
 
 
-@pytest.mark.parametrize("convert", [lambda frame: frame, lambda frame: frame.reverse()])
+@pytest.mark.parametrize("convert", [pl.DataFrame.lazy, pl.DataFrame.reverse])
 @pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32, pl.Int16, pl.Decimal(9, 2)])
 def test_thresholds_from_a_frame_give_back_their_own_matrices(convert, dtype):
     data = synthetic().with_columns(
@@ -97,6 +99,20 @@ def test_thresholds_match_on_the_columns_that_the_frame_has():
     for model, threshold in chosen.filter("overall")["model", "threshold"].rows():
         assert_same(found.filter(model=model), ev.confusion(at=threshold).filter(model=model))
     assert_same(ev.confusion(at=pl.DataFrame({"threshold": [0.5]})), ev.confusion(at=0.5))
+
+
+def test_slices_take_thresholds_from_all_rows():
+    chosen = fc.evaluate(synthetic(), label="y", score="a").best_threshold("f1")
+    ev = fc.evaluate(synthetic(), label="y", score="a", slices=["g", "k"], overall=True)
+    assert_same(ev.confusion(at=chosen), ev.confusion(at=chosen["threshold"].item()))
+
+
+def test_a_model_of_grades_and_one_of_numbers_each_read_their_own_thresholds():
+    grade = pl.when(pl.col("b") > 0.4).then(pl.lit("bad")).otherwise(pl.lit("good"))
+    data = synthetic().with_columns(b=grade.cast(pl.Enum(["good", "bad"])))
+    ev = fc.evaluate(data, label="y", score=["a", "b"], by="g")
+    best = ev.best_threshold("f1")
+    assert_same(ev.confusion(at=best), best.drop("value"))
 
 
 def test_a_null_threshold_selects_nobody_and_a_missing_one_is_undefined():
@@ -127,6 +143,7 @@ def test_thresholds_that_were_saved_as_text_still_match():
         ({"cut": [0.5]}, "Unknown column 'threshold'"),
         ({"threshold": [0.5, 0.6]}, "several thresholds for one segment"),
         ({"model": ["old"], "threshold": [0.5]}, "No row of at matches model 'a'"),
+        ({"threshold": pl.Series(dtype=pl.Int64)}, "No row of at matches"),
         ({"g": [9], "threshold": [0.5]}, "No row of at matches"),
         ({"threshold": ["high"]}, "'high'"),
     ],
