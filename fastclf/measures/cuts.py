@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastclf.engine.block import class_sums
-from fastclf.engine.jit import kernel
+from fastclf.engine.jit import int64, kernel
 from fastclf.engine.keys import BEST_KEY, Scale
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns, Partial, Reduction, merge_cells
@@ -109,9 +109,12 @@ def _split(ends: Array, keys: IntArray, cuts: IntArray, shares: FloatArray) -> t
     for s in range(len(ends)):
         own = min(s, len(cuts) - 1)
         cut, above, through = cuts[own], 0, 0
-        for i in range(start, ends[s]):
-            above += keys[i] < cut
-            through += keys[i] <= cut
+        if start < ends[s] and keys[ends[s] - 1] < cut:  # most long pieces lie to one side
+            above = through = int64(ends[s] - start)
+        elif start < ends[s] and keys[start] <= cut:
+            for i in range(start, ends[s]):
+                above += keys[i] < cut
+                through += keys[i] <= cut
         thirds[3 * s], thirds[3 * s + 1] = start + above, start + through
         selected = through if shares[own] > 0 else above
         last_keys[s] = keys[start + selected - 1] if selected else BEST_KEY
