@@ -16,7 +16,7 @@ from fastclf.engine.block import Block
 from fastclf.engine.jit import kernel, prefetch
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Collect, Columns, Fold
-from fastclf.engine.rows import row_of
+from fastclf.engine.rows import label_of, row_of
 from fastclf.engine.table import Table
 from fastclf.engine.types import Array, FloatArray, IntArray
 from fastclf.measures.registry import Influence
@@ -135,23 +135,44 @@ def cells(side: Side, codes: Array) -> Cells:
 
     def of_rows(table: Table) -> Columns:
         block = table.block
-        with np.errstate(all="ignore"):
-            effects = table.by_row(*side.influence(table))
-            effects = effects * block.weights if len(block.weights) else effects
-        pos = np.where(block.labels, effects, 0)
-        return table.segment_numbers(block.ends), codes[block.input_rows], pos, effects - pos
+        found = _effects(block.tags, block.weights, by_row(table, side.influence), codes)
+        return table.segment_numbers(block.ends), *found
 
     return add_up(Cells(*side.ranking.reduce(Collect(of_rows))))
+
+
+@kernel
+def _effects(
+    tags: Array, weights: FloatArray, values: FloatArray, codes: Array
+) -> tuple[Array, FloatArray, FloatArray]:
+    """Each row's cluster, and its effect as a positive's or a negative's."""
+    clusters, effects = np.empty(len(tags), codes.dtype), np.zeros((2, len(tags)))
+    for i in range(len(tags)):
+        own = 1 - label_of(tags[i])
+        clusters[i] = codes[row_of(tags[i])]
+        effects[own, i] = values[i, own] * (weights[i] if len(weights) else 1.0)
+    return clusters, effects[0], effects[1]
 
 
 def add_up(found: Cells) -> Cells:
     """Each (segment, cluster) once, in that order. Sides with the same rows get the same cells."""
     width = int(found.clusters.max(initial=0)) + 1
-    keys = found.segments.astype(np.int64) * width + found.clusters
-    if keys.max(initial=0) < 4 * len(keys):  # few enough to count, which is quicker than sorting
-        distinct = np.flatnonzero(np.bincount(keys))
-        sums = [np.bincount(keys, values)[distinct] for values in (found.pos, found.neg)]
+    keys = np.multiply(found.segments, width, dtype=np.int64)
+    keys += found.clusters
+    if (size := keys.max(initial=0) + 1) <= 2 * len(keys):  # counting is quicker than sorting
+        distinct, index = np.arange(size), keys
     else:
         distinct, index = np.unique(keys, return_inverse=True)
-        sums = [np.bincount(index, values) for values in (found.pos, found.neg)]
-    return Cells(*np.divmod(distinct, width), *sums)
+    rows, pos, neg = _sum_cells(index, found.pos, found.neg, len(distinct)).T
+    kept = np.flatnonzero(rows)
+    return Cells(*np.divmod(distinct[kept], width), pos[kept], neg[kept])
+
+
+@kernel
+def _sum_cells(index: IntArray, pos: FloatArray, neg: FloatArray, size: int) -> FloatArray:
+    sums = np.zeros((size, 3))
+    for i in range(len(index)):
+        sums[index[i], 0] += 1
+        sums[index[i], 1] += pos[i]
+        sums[index[i], 2] += neg[i]
+    return sums

@@ -11,7 +11,7 @@ from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns
 from fastclf.engine.types import FloatArray
 from fastclf.errors import InputError, InputTypeError, unknown
-from fastclf.measures import amounts, slopes
+from fastclf.measures import amounts, jumps, slopes
 from fastclf.measures.best import Formula, apply
 from fastclf.measures.cuts import Point
 from fastclf.measures.points import RateBound, Threshold, Top, parse_number, parse_point
@@ -74,7 +74,7 @@ def bind(name: str, metric: Metric) -> Measure:
         finish = partial(_at_point, metric.define, point)
         recipe = Recipe(point, finish, partial(slopes.at_point, metric.define, point))
         if isinstance(point, RateBound):
-            recipe = recipe._replace(bias=partial(slopes.jumps, metric.define, point))
+            recipe = recipe._replace(bias=partial(jumps.bias, metric.define, point))
     return Measure(name, metric, recipe, (low, high), not isinstance(point, Threshold))
 
 

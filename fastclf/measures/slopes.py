@@ -20,7 +20,7 @@ from fastclf.measures.points import Overall, RateBound, Top
 from fastclf.measures.registry import METRICS, Influence
 from fastclf.measures.steps import by_step, effective_sizes, finite, sum_steps
 
-_NEAR = 2.5  # how far from the cut rows count as near, in standard errors of the gauge
+NEAR = 2.5  # how far from the cut rows count as near, in standard errors of the gauge
 
 
 def at_point(formula: Formula, point: Point, columns: Columns, ranking: Ranking) -> Influence:
@@ -30,7 +30,7 @@ def at_point(formula: Formula, point: Point, columns: Columns, ranking: Ranking)
         return pro_rata(formula, confusion.selection_rate, chosen.confusion, ranking)
     slopes = slopes_of(formula, chosen.confusion)
     if isinstance(point, RateBound):
-        gauged, _, entering = _entering(point, chosen.confusion, ranking)
+        gauged, _, entering = entering_at(point, chosen.confusion, ranking)
         slopes = _holding(slopes, gauged, entering)
     return partial(at_cutoff, slopes, point.cutoff(chosen, ranking))
 
@@ -123,7 +123,7 @@ def _weight_near_cut(
     return _class_totals(table, inside / width)
 
 
-def _entering(point: RateBound, c: Confusion, ranking: Ranking) -> tuple[FloatArray, ...]:
+def entering_at(point: RateBound, c: Confusion, ranking: Ranking) -> tuple[FloatArray, ...]:
     """The gauge's slopes and radius, and each class's weight that enters for a unit of it.
 
     A real threshold moves in jumps. Far from any, as between grades, it stays put.
@@ -134,7 +134,7 @@ def _entering(point: RateBound, c: Confusion, ranking: Ranking) -> tuple[FloatAr
     return gauged, radius, -near if point.rate == "precision" else near
 
 
-def _nearness(point: RateBound, radius: FloatArray, table: Table) -> FloatArray:
+def nearness(point: RateBound, radius: FloatArray, table: Table) -> FloatArray:
     """A triangular kernel of the bound at which each step would be taken."""
     (_, _, pos, _), c, (radius,) = table.steps, table.confusion, by_step(table, radius)
     if point.rate == "recall":  # a step is taken if the recall before it falls short
@@ -145,42 +145,18 @@ def _nearness(point: RateBound, radius: FloatArray, table: Table) -> FloatArray:
 
 @np.errstate(all="ignore")
 def _weight_near_bound(point: RateBound, radius: FloatArray, table: Table) -> Columns:
-    return _class_totals(table, _nearness(point, radius, table))
+    return _class_totals(table, nearness(point, radius, table))
 
 
-def jumps(formula: Formula, point: RateBound, columns: Columns, ranking: Ranking) -> FloatArray:
-    """A `Recipe.bias`: a large tie near the bound may truly lie on the other side of it.
-
-    That moves the value by the whole tie at once, of which the variance knows only a part.
-    """
-    chosen = point.select(columns, ranking)
-    slopes, (_, radius, entering) = (
-        slopes_of(formula, chosen.confusion),
-        _entering(point, chosen.confusion, ranking),
-    )
-    worth, cutoff = slopes[:2] - slopes[2:], point.cutoff(chosen, ranking)
-    sums = ranking.reduce(Fold(partial(_jump_powers, point, radius, worth, cutoff)))
-    known = np.abs((worth * entering).sum(axis=0)) * radius / _NEAR
-    return np.fmax(np.divide(sums[2:], sums[:2]) - known, 0)
-
-
-@np.errstate(all="ignore")
-def _jump_powers(
-    point: RateBound, radius: FloatArray, worth: FloatArray, cutoff: Cutoff, table: Table
-) -> Columns:
-    """Squares and cubes of the moves, down and up, if a near step changed sides."""
-    ends, keys, pos, neg = table.steps
-    of_pos, of_neg, last = by_step(table, *worth, cutoff.keys)
-    moves = (of_pos * pos + of_neg * neg) * np.where(keys > last, 1, -1)
-    moves = np.where(_nearness(point, radius, table) > 0, moves, 0)
-    down, up = np.maximum(-moves, 0), np.maximum(moves, 0)
-    return [sum_steps(ends, term) for term in (down**2, up**2, down**2 * down, up**2 * up)]
+def unit_weights(ranking: Ranking) -> FloatArray:
+    """What a positive row weighs, and a negative one, as far as noise goes."""
+    return finite(np.divide(ranking.totals, effective_sizes(ranking)))
 
 
 def _radius(gauged: FloatArray, c: Confusion, ranking: Ranking) -> FloatArray:
     """The gauge's noise counts one more row in each cell, so that it is never 0."""
-    unit = np.tile(finite(np.divide(ranking.totals, effective_sizes(ranking))), (2, 1))
-    radius: FloatArray = _NEAR * np.sqrt(((gauged * unit) * gauged * (unit + c)).sum(axis=0))
+    unit = np.tile(unit_weights(ranking), (2, 1))
+    radius: FloatArray = NEAR * np.sqrt(((gauged * unit) * gauged * (unit + c)).sum(axis=0))
     return radius
 
 
