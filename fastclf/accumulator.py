@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from fastclf.backends.driver import Placement
-from fastclf.backends.scratch import Scratch
+from fastclf.backends.scratch import Extent, Scratch
 from fastclf.engine import memory
 from fastclf.errors import InputError, InputTypeError, listing
 from fastclf.evaluation import Evaluation
@@ -20,10 +20,10 @@ from fastclf.inputs.intake import intake
 from fastclf.inputs.matrix import as_matrix
 from fastclf.inputs.request import Request, check_columns
 from fastclf.inputs.sources import Reading, Source
-from fastclf.results.state import State
+from fastclf.results.building import build
 
 Batch = dict[str, Column]
-Spilled = tuple[Scratch, int]
+Spilled = tuple[Scratch, Extent]
 
 _SHARE = 4  # the rows held are this small a part of the limit, since sorting them takes the rest
 _SMALL = 1 << 26  # bytes that are held without asking how much memory there is
@@ -113,7 +113,7 @@ class Accumulator:
             source, limit = _Stored(self._spilled, self._held, self._shape.schema), self._limit
         else:
             source, limit = Source(_joined(self._held), "batches"), None
-        return Evaluation(State.of(source, self._shape.request, Placement(limit)))
+        return Evaluation(build(source, self._shape.request, Placement(limit)))
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle cannot share a scratch file, so it holds those rows too."""

@@ -18,7 +18,7 @@ from fastclf.inputs.request import Names, Request, names
 from fastclf.inputs.slicing import all_crosses, parse_keys, parse_slices
 from fastclf.inputs.sources import Source
 from fastclf.measures import resolve
-from fastclf.results.state import State
+from fastclf.results.building import build
 
 if TYPE_CHECKING:
     from fastclf.gate import Verdict
@@ -258,4 +258,4 @@ def _evaluate(
     needs: Needs | None = None,
 ) -> Evaluation:
     limit = None if memory_limit is None else parse_size(memory_limit)
-    return Evaluation(State.of(source, request, Placement(limit, scheduler, needs or {})))
+    return Evaluation(build(source, request, Placement(limit, scheduler, needs or {})))

@@ -32,10 +32,8 @@ class NarrowCodes(NamedTuple):
     @classmethod
     def of(cls, codes: Codes) -> "NarrowCodes":
         span = codes.high - codes.low + 1
-        values, low = (
-            np.empty(len(codes.values), _narrowest(span)),
-            codes.values.dtype.type(codes.low),
-        )
+        values = np.empty(len(codes.values), _narrowest(span))
+        low = codes.values.dtype.type(codes.low)
 
         def shift(rows: slice) -> None:
             np.subtract(codes.values[rows], low, out=values[rows], casting="unsafe")
@@ -58,7 +56,7 @@ class NarrowCodes(NamedTuple):
         return SortedCodes(threads.run(gather, ranking.blocks, ranking.rows), len(self.examples))
 
 
-def _narrowest(count: int) -> type:
+def _narrowest(count: int) -> type[np.unsignedinteger]:
     return np.uint8 if count <= 256 else np.uint16
 
 

@@ -167,8 +167,17 @@ class SplitRanking(Ranking):
     def _move(self, index: int, share: _Share, starts: Array, out: Block) -> None:
         """Copy a block's rows to `out`, each segment's from its start on."""
         block, cross = self._whole.blocks[index], self._cross(index, self.cells[share.segments])
-        rows = block.ends, block.keys, block.tags, block.weights
-        places = _move(*rows, *cross, starts, out.keys, out.tags, out.weights)
+        places = _move(
+            block.ends,
+            block.keys,
+            block.tags,
+            block.weights,
+            *cross,
+            starts,
+            out.keys,
+            out.tags,
+            out.weights,
+        )
         for name, column in block.payloads.items():
             out.payloads[name][places] = column
 

@@ -101,7 +101,7 @@ def sortable(column: Column, higher_is_positive: bool, logits: bool = False) -> 
     if not isinstance(column, pl.Series):
         scale = Scale.of(column.dtype, higher_is_positive)
         return column, replace(scale, logits=True) if logits else scale
-    integers = vars(Scale.of(np.dtype(np.int64), higher_is_positive)) | {"logits": logits}
+    integers = vars(replace(Scale.of(np.dtype(np.int64), higher_is_positive), logits=logits))
     digits = column.to_physical().cast(pl.Int64, strict=False)
     if column.dtype == pl.Enum:
         return digits.to_numpy(), Grades(**integers, original=column.dtype)

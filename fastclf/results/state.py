@@ -2,25 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from fastclf.backends import driver
 from fastclf.backends.abilities import Abilities
 from fastclf.backends.levels import Level, parents
-from fastclf.engine.groups import Groups
 from fastclf.engine.ranking import Ranking
-from fastclf.engine.types import Array, FloatArray, IntArray
+from fastclf.engine.types import FloatArray, IntArray
 from fastclf.errors import InputError, listing
 from fastclf.inference.joins import Joins
-from fastclf.inputs import key_values, segments, slicing
+from fastclf.inputs import key_values, slicing
 from fastclf.inputs.findings import LOST_ROWS, Findings
-from fastclf.inputs.request import GROUP, MARKERS, Request
-from fastclf.inputs.sources import Source
+from fastclf.inputs.request import MARKERS, Request
 from fastclf.measures import Measure, compute, resolve
 from fastclf.measures.points import Overall
 
@@ -40,34 +36,12 @@ class State:
     levels: Sequence[Level]
     pool: Level | None
     abilities: Abilities
+    joins: Joins
     origin: str
     files: Sequence[Path]
-    joins: Joins
     memory_limit: int | None
     verdicts: Sequence[Ranking] = ()  # with classes: `inputs.decisions`, for each shown level
     slice_values: Sequence[pl.DataFrame] = ()  # each level's keys, before slices got their names
-
-    @classmethod
-    def of(cls, source: Source, request: Request, placement: driver.Placement) -> "State":
-        """Read, check and sort the source's rows."""
-        request = source.prepare(request)
-        findings, levels, abilities, joins = driver.sort(source, request, placement)
-        count, models = (len(request.slices) or 1) + request.has_pool, len(request.score_names)
-        verdicts = [level.rankings[models] for level in levels[:count] if request.classes]
-        levels = [Level(keys, rankings[:models]) for keys, rankings in levels]
-        shown, of_groups = levels[:count], levels[count:]
-        for level, finer in zip(shown, of_groups, strict=False):
-            _give_groups(level, finer, request.untyped)
-        pool = shown.pop() if request.has_pool else None
-        for level in shown if pool else ():
-            for ranking, pooled in zip(level.rankings, levels[count - 1].rankings, strict=True):
-                ranking.parent = pooled
-        values = [level.keys for level in shown]
-        if request.slices:
-            pairs = zip(shown, request.slices, strict=True)
-            shown = [Level(slicing.named(keys, request, s), r) for (keys, r), s in pairs]
-        rest = source.name, source.files, joins, placement.memory_limit
-        return cls(request, findings, shown, pool, abilities, *rest, verdicts, values)
 
     @property
     def models(self) -> Sequence[Any]:
@@ -245,15 +219,3 @@ def _merged(ranking: Ranking, into: IntArray | None = None) -> Ranking:
             np.zeros(ranking.segments, int) if into is None else into
         )
     return merged
-
-
-def _give_groups(level: Level, finer: Level, untyped: bool) -> None:
-    into = parents(finer.keys, level.keys.columns, untyped)[0]
-    ids = partial(_group_ids, finer.keys[GROUP])
-    for ranking, groups in zip(level.rankings, finer.rankings, strict=True):
-        ranking.groups = Groups(groups, into, level.segments, ids)
-
-
-def _group_ids(names: pl.Series) -> Array:
-    codes = segments.encode(names.to_frame(), ordered=False)
-    return codes.values.astype(np.int64) - codes.low
