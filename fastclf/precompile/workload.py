@@ -20,7 +20,7 @@ SIZES = 2_000, 150_000  # one block, and several
 LABELS = "int64", "int32", "int8", "bool", "float64", "float32"
 SCORES = "float64", "float32", "int64", "int32"
 KEYS = None, "int64", "int32", "text", "sparse", "many", "long_text", ["text", "int64"]
-POINTS = "0.5", "top=0.1", "k=10", "fpr=0.1", "recall=0.5", "precision=0.5", "overall.top=0.1"
+POINTS = "0.5", "top=0.1", "k=10", "fpr=0.1", "recall=0.5", "precision=0.5"
 RANKED = (
     metrics.roc_auc_score,
     metrics.average_precision_score,
