@@ -1,6 +1,6 @@
 """Compiled kernels on disk, one file each, named by all that went into the machine code.
 
-    sort_rows - digest of the code, Python and Numba - digest of the arguments and CPU .kernel
+    module.kernel - digest of the code, Python and Numba - digest of the arguments and CPU
 
 So a file never goes stale, survives a reinstall or a copy, and can be written by many processes
 at once. Whatever goes wrong here costs a compile, never a result.
@@ -53,7 +53,7 @@ def store(function: Callable[..., Any], kinds: Hashable, code: linker.MachineCod
     with contextlib.suppress(Exception):  # as above, or there is no room
         folder, stem = writable_folder(), _stem(function)
         _write(folder / _name(stem, kinds, cpu.targets()[0]), pickle.dumps(code))
-        for path in folder.glob(f"{function.__name__}-*.kernel"):
+        for path in folder.glob(f"{stem.partition('-')[0]}-*.kernel"):
             age = time.time() - path.stat().st_mtime
             if age > _KEPT_SECONDS and not path.name.startswith(stem):
                 path.unlink()
@@ -94,7 +94,8 @@ def _name(stem: str, kinds: Hashable, target: cpu.Target) -> str:
 
 
 def _stem(function: Callable[..., Any]) -> str:
-    return f"{function.__name__}-{_digest(_toolchain(), *_describe(function, set()))}"
+    digest = _digest(_toolchain(), *_describe(function, set()))
+    return f"{function.__module__}.{function.__name__}-{digest}"
 
 
 def _digest(*parts: object) -> str:

@@ -8,12 +8,32 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.compiler import Compiler
 from numba.extending import lower_builtin, overload, type_callable
 
 from fastclf.engine import jit
 from fastclf.engine.linker import MachineCode
 
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+# Numba's passes for closures, `with`, array expressions and literals, which kernels do without.
+_UNUSED_PASSES = {
+    "InlineClosureLikes",
+    "InlineOverloads",
+    "LiteralPropagationSubPipelinePass",
+    "NopythonRewrites",
+    "WithLifting",
+}
+
+
+class _Pipeline(Compiler):
+    def define_pipelines(self) -> list[Any]:
+        pipelines = super().define_pipelines()
+        for each in pipelines:
+            each.passes = [step for step in each.passes if step[0].__name__ not in _UNUSED_PASSES]
+            each.finalize()
+        return pipelines
+
+
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": _Pipeline}
 
 
 def compile_for(
@@ -22,14 +42,18 @@ def compile_for(
     """The compiled function and, unless Numba's internals have changed, its code for storing."""
     while jit.UNDECLARED:
         _declare(jit.UNDECLARED.pop())
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
     signature = tuple(map(_type_of, arguments))
-    with contextlib.suppress(Exception):  # a fault of the kernel's own is raised again below
+    decorate = numba.njit(nogil=True, **_OPTIONS)
+    try:
         from fastclf.engine.shortcuts import shortcuts
 
+        dispatcher = decorate(function)
         with shortcuts(dispatcher.targetctx):
-            dispatcher.compile(signature)
-    compiled = dispatcher.compile(signature)
+            compiled = dispatcher.compile(signature)
+    except Exception:  # a fault of the kernel's own is raised again
+        import os,traceback; os.environ.get("X") and traceback.print_exc(limit=-4)
+        dispatcher = decorate(function)
+        compiled = dispatcher.compile(signature)
     with contextlib.suppress(Exception):
         return compiled, _machine_code(dispatcher.overloads[signature])
     return compiled, None

@@ -27,9 +27,9 @@ _loading = threading.Lock()
 def kernel(function: F) -> F:
     """Compile a serial loop that releases the GIL and divides as NumPy does.
 
-    It takes arrays, scalars and tuples of them, by position. Threads come from `threads.run`,
-    because Numba's `parallel=True` survives neither a fork nor two calling threads. `fastmath` is
-    off because infinite scores and NaN results are ordinary.
+    It takes arrays, scalars and tuples of them, by position, and has no closure or comprehension.
+    Threads come from `threads.run`, because Numba's `parallel=True` survives neither a fork nor
+    two calling threads. `fastmath` is off because infinite scores and NaN results are ordinary.
     """
     versions: dict[Hashable, Callable[..., Any]] = {}
 

@@ -4,25 +4,48 @@ These reach into its internals. If they fail, the kernel is compiled again witho
 """
 
 import contextlib
+import functools
 import gc
-from collections.abc import Iterator
+import importlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
+from numba.np import linalg
 
 
 @contextlib.contextmanager
 def shortcuts(context: Any) -> Iterator[None]:
-    """Compile into `_Library`, and without collecting garbage among Numba's many small objects."""
+    """In force for one kernel. The process's other uses of Numba wait, and see none of them."""
     with global_compiler_lock, contextlib.ExitStack() as undo:
-        if gc.isenabled():
+
+        def replace(owner: Any, name: str, value: Any) -> None:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+        if gc.isenabled():  # compiling makes very many small objects, and keeps most
             gc.disable()
             undo.callback(gc.enable)
+        # To learn whether SciPy is there, Numba would import most of it.
+        replace(linalg, "ensure_blas", lambda: importlib.import_module("scipy"))
         context.refresh()  # compiles Numba's runtime, which must be whole
-        context.codegen()._library_class = _Library
-        undo.callback(delattr, context.codegen(), "_library_class")
+        replace(context.codegen(), "_library_class", _Library)
+        typing = context.typing_context
+        replace(typing, "resolve_function_type", _remembering(typing.resolve_function_type))
         yield
+
+
+def _remembering(resolve: Callable[..., Any]) -> Callable[..., Any]:
+    """Type inference asks for each call's signature again in every round."""
+    known = functools.cache(lambda function, args, named: resolve(function, args, dict(named)))
+
+    def remembered(function: Any, args: Any, named: Any) -> Any:
+        if isinstance(function, str):  # such as "static_getitem", whose arguments are values
+            return resolve(function, args, named)
+        return known(function, tuple(args), tuple(dict(named).items()))
+
+    return remembered
 
 
 class _Library(JITCodeLibrary):
