@@ -51,7 +51,6 @@ def compile_for(
         with shortcuts(dispatcher.targetctx):
             compiled = dispatcher.compile(signature)
     except Exception:  # a fault of the kernel's own is raised again
-        import os,traceback; os.environ.get("X") and traceback.print_exc(limit=-4)
         dispatcher = decorate(function)
         compiled = dispatcher.compile(signature)
     with contextlib.suppress(Exception):

@@ -20,7 +20,7 @@ SIZES = 2_000, 150_000  # one block, and several
 LABELS = "int64", "int32", "int8", "bool", "float64", "float32"
 SCORES = "float64", "float32", "int64", "int32"
 KEYS = None, "int64", "int32", "text", "sparse", "many", "long_text", ["text", "int64"]
-POINTS = "0.5", "top=0.1", "k=10", "fpr=0.1", "recall=0.5", "precision=0.5"
+POINTS = "0.5", "top=0.1", "k=10", "fpr=0.1", "recall=0.5", "precision=0.5", "overall.top=0.1"
 RANKED = (
     metrics.roc_auc_score,
     metrics.average_precision_score,
@@ -59,18 +59,21 @@ def every_dtype(data: pl.DataFrame) -> None:
 def every_method(data: pl.DataFrame, **options: Any) -> None:
     ev = fc.evaluate(data, label="y", score=["a", "b"], amount="many", **options)
     for metric in dict.fromkeys(METRICS.values()):
-        if metric.family != "group":
+        if metric.family == "amount":
+            ev.metrics(*(f"{metric.name}@{point}" for point in POINTS))
+        elif metric.family != "group":
             ev.metrics(*spellings(metric, POINTS))
             ev.intervals(*spellings(metric, POINTS[:2]), resamples=20)
     for points in None, 100:
         ev.roc(points), ev.pr(points), ev.gains(points)
     ev.confusion(), ev.confusion(at=0.5), ev.counts(), ev.average("roc_auc")
     ev.lift(), ev.lift(ties="keep"), ev.calibration(), ev.calibration(strategy="equal_width")
-    ev.best_threshold("f1"), ev.best_threshold(fc.Payoff(tp=1, fp=-1))
+    ev.best_threshold("f1"), ev.best_threshold(fc.Payoff(tp_amount=1, fp=-1))
+    ev.bands(edges=[0.5]), ev.calibration_test()
     for method, cluster in itertools.product(["auto", "bootstrap"], [None, "many"]):
         ev.compare(baseline="a", method=method, cluster=cluster, resamples=20)
     if "by" in options:
-        ev.stability("int64", 0)
+        ev.stability("int64", 0), ev.bands(over="int64", reference=[0, 1])
 
 
 def every_layout(data: pl.DataFrame) -> None:
@@ -82,6 +85,14 @@ def every_layout(data: pl.DataFrame) -> None:
         scores = data.select("a", "b", "w").to_numpy().astype(dtype)
         ev = fc.evaluate_arrays(data["int64"].to_numpy() % 3, scores, classes=[0, 1, 2])
         ev.metrics(), ev.matrix(), ev.top_k_accuracy(2)
+    for baseline in None, "b":
+        features = ["text", "int32", "w"]
+        fc.weak_slices(data, label="y", score="a", baseline=baseline, features=features)
+    fc.evaluate(data, score="a", by="int64").stability("int64", 0)
+    accumulator = fc.Accumulator()
+    for batch in data.iter_slices(1000):
+        accumulator.update(batch["y"].to_numpy(), batch["a"].to_numpy(), by=batch["int64"])
+    accumulator.evaluate().scalars()
     fc.evaluate_counts(data, score="b", positives="int64", negatives="many").intervals("roc_auc")
     spilled = fc.evaluate(data.lazy(), label="y", score=["a", "b"], by="text", memory_limit="8MB")
     spilled.metrics(), spilled.compare("roc_auc", baseline="a")
