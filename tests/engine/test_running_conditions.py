@@ -1,13 +1,11 @@
 import os
-import shutil
+import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 import fastclf as fc
-from fastclf.engine import threads
+from fastclf.engine import cgroups, memory, threads
 from tests.support import engine, python
 
 SETUP = """
@@ -17,7 +15,6 @@ y = np.arange(200_000) % 2
 s = np.arange(200_000.0)
 right = (100_001 / 2) / 100_000
 """
-SMALL = "from fastclf.metrics import roc_auc_score as f; import numpy as np; "
 
 
 def test_eight_threads_at_once():
@@ -40,35 +37,50 @@ assert os.waitpid(child, 0)[1] == 0
 """)  # fmt: skip
 
 
-def test_no_writable_cache_folder(tmp_path):
-    """A file stands where each cache folder would go, which stops even the superuser."""
-    copy = tmp_path / "fastclf"
-    shutil.copytree(Path(fc.__file__).parent, copy, ignore=shutil.ignore_patterns("__pycache__"))
-    for folder in {path.parent for path in copy.rglob("*.py")}:
-        (folder / "__pycache__").touch()
-    blocked = str(copy / "py.typed" / "cache")
-    code = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); {SMALL}"
-    code += "print(f([0, 1], [1.0, 2.0]), f.__code__.co_filename)"
-    done = python(code, HOME=blocked, XDG_CACHE_HOME=blocked, NUMBA_CACHE_DIR=blocked)
-    assert done.stdout.startswith(f"1.0 {copy}")
-    assert not list(tmp_path.rglob("*.nbi"))
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
+def test_a_forked_child_is_refused_only_where_polars_would_hang():
+    code = """
+    import os, signal, polars as pl, fastclf as fc
+
+    def auc():
+        data = pl.DataFrame({"y": [0, 1], "s": [1.0, 2.0]}).sort("s")
+        return fc.evaluate(data, label="y", score="s").metrics("roc_auc")["roc_auc"].item()
+
+    def in_child(task):
+        if not (child := os.fork()):
+            signal.alarm(200)
+            try:
+                print(task(), task(), flush=True)
+            except fc.InputError as error:
+                print("spawn" in str(error), flush=True)
+            os._exit(0)
+        os.waitpid(child, 0)
+
+    in_child(auc)
+    auc()
+    in_child(lambda: fc.evaluate_arrays([0, 1], [1.0, 2.0]))
+    """
+    assert python(code).stdout == "1.0 1.0\nTrue\n"
 
 
-def test_four_processes_on_one_empty_cache(tmp_path):
-    def auc(dtype):
-        code = SMALL + f"print(f([0, 1, 0, 1], np.array([1, 2, 3, 4], {dtype!r})))"
-        return python(code, NUMBA_CACHE_DIR=str(tmp_path)).stdout
+@pytest.mark.parametrize("before", ["pass", "auc()"])
+def test_a_thread_that_outlives_the_main_one(before):
+    code = f"""
+    import threading, numpy as np, fastclf as fc
 
-    def cached():
-        return {path: path.stat().st_mtime for path in tmp_path.rglob("*.nbc")}
+    def auc():
+        y, s = np.arange(200_000) % 2, np.arange(200_000.0)
+        return fc.metrics.roc_auc_score(y, s), fc.evaluate_arrays(y, s).metrics()["roc_auc"][0]
 
-    dtypes = ["f8", "f4", "f8", "i2"]
-    with ThreadPoolExecutor(4) as pool:
-        assert set(pool.map(auc, dtypes)) == {"0.75\n"}
-        compiled = cached()
-        assert set(pool.map(auc, dtypes)) == {"0.75\n"}
-    assert compiled
-    assert cached() == compiled
+    def late():
+        threading.main_thread().join()
+        print(auc())
+
+    {before}
+    threading.Thread(target=late).start()
+    """
+    done = python(code, FASTCLF_THREADS="2")
+    assert done.stdout == "(0.500005, 0.500005)\n", done.stderr
 
 
 def test_the_thread_setting(monkeypatch):
@@ -82,9 +94,9 @@ def test_the_thread_setting(monkeypatch):
     }
     fc.set_threads(None)
     monkeypatch.setenv("FASTCLF_THREADS", "many")
-    with pytest.raises(ValueError, match="FASTCLF_THREADS"):
+    with pytest.raises(fc.InputError, match="FASTCLF_THREADS"):
         fc.get_threads()
-    with pytest.raises(ValueError, match="1 or more"):
+    with pytest.raises(fc.InputError, match="1 or more"):
         fc.set_threads(0)
 
 
@@ -97,3 +109,45 @@ def test_cpu_affinity_is_respected():
 def test_an_error_on_any_thread_reaches_the_caller():
     with engine(thread_count=3), pytest.raises(ZeroDivisionError):
         threads.run(lambda i: 1 / (i - 37), range(100), 100)
+
+
+CONTAINERS = {
+    "version 2": {
+        "proc/self/cgroup": "0::/jobs/7",
+        "sys/fs/cgroup/jobs/7/cpu.max": "max 100000",
+        "sys/fs/cgroup/jobs/7/memory.max": "max",
+        "sys/fs/cgroup/jobs/cpu.max": "50000 100000",
+        "sys/fs/cgroup/jobs/memory.max": "9000",
+        "sys/fs/cgroup/jobs/memory.current": "8000",
+        "sys/fs/cgroup/jobs/memory.stat": "anon 5000\nactive_file 1000\ninactive_file 2000",
+    },
+    "version 1": {
+        "proc/self/cgroup": "4:memory:/docker/7\n2:cpu,cpuacct:/7",
+        "sys/fs/cgroup/cpu,cpuacct/7/cpu.cfs_quota_us": "-1",
+        "sys/fs/cgroup/cpu,cpuacct/7/cpu.cfs_period_us": "100000",
+        "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "100000",
+        "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000",
+        "sys/fs/cgroup/memory/memory.limit_in_bytes": "9000",
+        "sys/fs/cgroup/memory/memory.usage_in_bytes": "8000",
+        "sys/fs/cgroup/memory/memory.stat": "total_active_file 1000\ntotal_inactive_file 2000",
+    },
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs control groups")
+@pytest.mark.parametrize("files", CONTAINERS.values(), ids=CONTAINERS)
+def test_a_containers_quota_and_the_memory_that_its_processes_hold(files, tmp_path, monkeypatch):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(cgroups, "ROOT", tmp_path)
+    monkeypatch.setattr(threads, "_quotas", threads._quotas.__wrapped__)
+    monkeypatch.delenv("FASTCLF_THREADS", raising=False)
+    assert (fc.get_threads(), memory.available()) == (1, 4000)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_limit_on_address_space():
+    code = "import resource; from fastclf.engine import memory; "
+    code += "resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9)); print(memory.available())"
+    assert int(python(code).stdout) < 10**9
