@@ -19,6 +19,7 @@ from fastclf.inputs.factorize import AHEAD, BATCH, Distinct, Numbering, find_dis
 
 _INLINE = 12
 _LOW_HALF = 0xFFFFFFFF
+_GUESS_BITS = 16
 _NULL = -1  # as the second word of a text of no length, where the empty text has 0
 
 
@@ -32,8 +33,13 @@ class _TextNumbering(Numbering):
     def __init__(self) -> None:
         super().__init__()
         self._hashes = np.empty(BATCH, np.int64)
+        self._guesses, self._misses = np.zeros(1 << _GUESS_BITS, np.uint8), 0
 
     def add(self, batch: Array, codes: Array) -> IntArray:
+        if 0 < self.count <= 256:
+            if _guess(frozen(batch), codes, self.distinct, self._guesses, self._misses):
+                return np.empty(0, np.int64)
+            self._misses += 1
         firsts = super().add(batch, codes)
         if not _agree(frozen(batch), codes, self.distinct):
             raise CollisionError
@@ -107,21 +113,46 @@ def _agree(texts: IntArray, codes: Array, distinct: IntArray) -> bool:
                 soon = words_at(distinct[codes[i + AHEAD], 1])
                 prefetch(soon, 0)
                 prefetch(soon, 3)
-        head, ours, theirs = texts[i, 0], texts[i, 1], distinct[codes[i], 1]
-        if head != distinct[codes[i], 0]:
+        if not _same(texts, i, distinct, codes[i]):
             return False
-        # Rows read from a Parquet dictionary share their bytes, and then the address is enough.
-        if ours != theirs and not _same_bytes(ours, theirs, head & _LOW_HALF):
+    return True
+
+
+@kernel
+def _guess(texts: IntArray, codes: Array, distinct: IntArray, guesses: Array, seed: int) -> bool:
+    """Number texts that are all among a few known ones, in one pass. Gives up at a wrong guess.
+
+    That is a new text, or two that share a slot, which another seed is likely to part.
+    """
+    factor = mix(seed + 1) | np.uint64(1)
+    for number in range(len(distinct)):
+        guesses[_slot(distinct, number, factor)] = number
+    for i in range(len(texts)):
+        codes[i] = guess = guesses[_slot(texts, i, factor)]
+        if not _same(texts, i, distinct, guess):
             return False
     return True
 
 
 @helper
-def _same_bytes(ours: int, theirs: int, length: int) -> bool:
-    """Of two texts of one length whose second words differ."""
-    if length <= _INLINE:
+def _slot(texts: IntArray, i: int, factor: np.uint64) -> np.uint64:
+    """From a text's length and its first and last bytes alone."""
+    head, last = texts[i, 0], texts[i, 1]
+    if head & _LOW_HALF > _INLINE:
+        last = words_at(last + (head & _LOW_HALF) - 8)[0]
+    return (np.uint64(head) * factor + np.uint64(last)) * factor >> np.uint64(64 - _GUESS_BITS)
+
+
+@helper
+def _same(texts: IntArray, i: int, others: IntArray, j: int) -> bool:
+    head, ours, theirs = texts[i, 0], texts[i, 1], others[j, 1]
+    if head != others[j, 0]:
         return False
-    offset, end = 0, length - 8
+    if ours == theirs:  # the same short text, or the same address, as from a Parquet dictionary
+        return True
+    if head & _LOW_HALF <= _INLINE:
+        return False
+    offset, end = 0, (head & _LOW_HALF) - 8
     while offset < end and words_at(ours + offset)[0] == words_at(theirs + offset)[0]:
         offset += 8
     offset = offset if offset < end else end

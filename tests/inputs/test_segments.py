@@ -51,6 +51,13 @@ def test_many_texts(form, dtype):
     check(pl.Series(texts, dtype=dtype))
 
 
+@pytest.mark.parametrize("form", ["{}", "alike at {} both of their ends", "a long name, {}"])
+def test_few_texts_of_which_some_come_late(form):
+    ids = np.random.default_rng(0).integers(0, 200, 300_000)
+    ids[[140_000, -1]] = 200, 201
+    check(pl.Series([None, *map(form.format, range(201))]).gather(ids))
+
+
 @pytest.mark.parametrize("dtype", ["i8", "u8", "i4", "f8"])
 def test_many_wide_numbers(dtype):
     ids = np.random.default_rng(0).zipf(1.1, 300_000) * 0x2545F4914F6CDD1D
