@@ -1,22 +1,21 @@
-"""The options that commands share, and the evaluation that they describe."""
+"""The options that commands share. Each is named for the library's keyword."""
 
 import functools
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from fastclf.errors import InputError
-
-if TYPE_CHECKING:
-    from fastclf.evaluation import Evaluation
-
 Decorator = Callable[[Any], Any]
 
-OUT = click.Path(dir_okay=False, path_type=Path)
+IN, OUT = (click.Path(dir_okay=False, path_type=Path) for _ in range(2))
+"""The types by which `loading` finds what a command reads and writes."""
+
+STDOUT = Path("-")
+
 _BY_SUFFIX = {".txt": "table", ".csv": "csv", ".tsv": "tsv", ".json": "json", ".md": "markdown"}
-_BY_SUFFIX |= {".parquet": "parquet", ".xml": "junit"}
+_BY_SUFFIX |= {".parquet": "parquet", ".xlsx": "xlsx", ".xml": "junit"}
 
 
 def _all(*decorators: Decorator) -> Decorator:
@@ -28,27 +27,48 @@ def _all(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def _column(*names: str, help: str, multiple: bool = False) -> Decorator:
-    return click.option(*names, metavar="COLUMN", multiple=multiple, help=help)
+def column(*names: str, help: str, **settings: Any) -> Decorator:
+    return click.option(*names, metavar="COLUMN", help=help, **settings)
 
 
-data = _all(
-    click.argument("file"),
-    _column("--label", help="The true labels.  [required]"),
-    _column("--score", multiple=True, help="A model's scores; repeat for more.  [required]"),
-    _column("--by", multiple=True, help="A segment key; repeat for more."),
-    _column("--weight", help="Sampling weights."),
+def choice(name: str, *choices: str, help: str | None = None) -> Decorator:
+    """The first choice is the default."""
+    kind = click.Choice(choices)
+    return click.option(name, type=kind, default=choices[0], show_default=True, help=help)
+
+
+def flag(*names: str, help: str) -> Decorator:
+    """None unless it is given, so that a rules file may set it."""
+    return click.option(*names, is_flag=True, default=None, help=help)
+
+
+rows = _all(
+    click.argument("files", metavar="FILE...", nargs=-1, required=True),
+    column("--label", help="The true labels."),
+    column("--score", multiple=True, help="A model's scores; repeat for more.  [required]"),
+    column(
+        "--by",
+        multiple=True,
+        help="A segment key, or a period such as ts:month (day, week, month, quarter, year); "
+        "repeat to cross.",
+    ),
+    click.option("--slice-bins", type=int, help="Ranges in a slice of numbers.  [default: 5]"),
+    column("--group", help="Users or queries, for gauc and the rank metrics."),
+    column("--weight", help="Sampling weights."),
+    column("--amount", help="What is at stake in each row, such as money."),
     click.option(
         "--pos-label", help="The positive label, unless labels are 0/1, true/false or yes/no."
     ),
     click.option(
         "--class", "classes", multiple=True, help="For one-vs-rest, each --score's label."
     ),
-    click.option(
+    flag(
         "--higher-is-positive/--lower-is-positive",
-        default=None,
         help="Which end of the scores is positive.  [default: higher]",
     ),
+    column("--lower-is-positive-for", multiple=True, help="The same, for one --score only."),
+    click.option("--grades", metavar="A,B,C", help="Scores are these grades, lowest first."),
+    flag("--from-logits", help="Scores are logits, not probabilities."),
     click.option(
         "--missing",
         type=click.Choice(["raise", "drop"]),
@@ -61,13 +81,53 @@ data = _all(
     ),
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler."),
 )
-overall = click.option("--overall", is_flag=True, help="Add rows for all segments pooled.")
+data = _all(
+    rows,
+    column(
+        "--slice",
+        "slices",
+        multiple=True,
+        help="A separate slicing, such as country or country,device; repeat for more.",
+    ),
+)
+overall = flag("--overall", help="Add rows for all segments pooled.")
 metrics = click.option(
     "--metric",
     "-m",
     "metrics",
     multiple=True,
     help="A metric, e.g. ks or recall@fpr=0.01; repeat for more.",
+)
+baseline = column("--baseline", help="The score to compare with.  [default: the first]")
+adjust = choice("--adjust", "holm", "bh", help="How to correct p-values.")
+inference = _all(
+    click.option("--level", default=0.95, show_default=True, help="The confidence level."),
+    choice("--method", "auto", "delong", "delta", "bootstrap"),
+    click.option("--resamples", default=1000, show_default=True),
+    click.option("--seed", default=0, show_default=True),
+    column("--cluster", help="Units whose rows are not independent, such as users."),
+)
+INFERENCE = ("level", "method", "resamples", "seed", "cluster")
+
+
+def reference(required: bool) -> Decorator:
+    return _all(
+        column("--over", required=required, help="The key to compare along. It is added to --by."),
+        click.option(
+            "--reference",
+            metavar="VALUE",
+            multiple=True,
+            required=required,
+            help="The value of --over that the others are set against; repeat to pool several.",
+        ),
+    )
+
+
+within = _all(
+    column(
+        "--within", multiple=True, help="A key that must match the reference's.  [default: all]"
+    ),
+    flag("--no-within", help="No key must match."),
 )
 
 
@@ -76,9 +136,8 @@ def formats(*choices: str) -> Decorator:
 
     def settle(command: Any) -> Any:
         @functools.wraps(command)
-        def settled(form: str | None, output: Path | None, **rest: Any) -> None:
-            output = None if output == Path("-") else output
-            form = form or (_BY_SUFFIX.get(output.suffix.lower()) if output else "table")
+        def settled(form: str | None, output: Path, **rest: Any) -> None:
+            form = form or ("table" if output == STDOUT else _BY_SUFFIX.get(output.suffix.lower()))
             if form not in choices:
                 known = ", ".join(suffix for suffix, kind in _BY_SUFFIX.items() if kind in choices)
                 raise click.UsageError(f"Pass --format, or an --output that ends in {known}.")
@@ -93,56 +152,36 @@ def formats(*choices: str) -> Decorator:
             type=click.Choice(choices),
             help="[default: by the extension of --output, or table]",
         ),
-        click.option("--output", "-o", type=OUT, help="Write to this file."),
+        click.option("--output", "-o", type=OUT, default="-", help="Write to this file."),
         settle,
     )
 
 
-output = formats("table", "csv", "tsv", "json", "markdown", "parquet")
-inference = _all(
-    click.option("--level", default=0.95, show_default=True, help="The confidence level."),
-    click.option(
-        "--method", type=click.Choice(["auto", "delong", "delta", "bootstrap"]), default="auto"
-    ),
-    click.option("--resamples", default=1000, show_default=True),
-    click.option("--seed", default=0, show_default=True),
-    _column("--cluster", help="Resample whole groups of rows, such as users."),
-)
-INFERENCE = ("level", "method", "resamples", "seed", "cluster")
+def table(command: Any) -> Any:
+    """For a command that returns a frame, which is written as `--format` and `--output` say."""
+
+    @formats("table", "csv", "tsv", "json", "markdown", "parquet", "xlsx")
+    @functools.wraps(command)
+    def shown(form: str, output: Path, **rest: Any) -> None:
+        from fastclf.cli.output import write_frame
+
+        write_frame(command(**rest), form, output)
+
+    return shown
+
+
+def split(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",")]
 
 
 def take(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return {name: options.pop(name) for name in names}
 
 
-def load(
-    options: dict[str, Any],
-    outputs: Iterable[Path | None] = (),
-    metrics: Iterable[str] = (),
-    defaults: dict[str, Any] | None = None,
-    also_read: Iterable[Path] = (),
-    needs_all_rows: str | None = None,
-) -> "Evaluation":
-    """Evaluate the file, once all that can be checked without reading it has been."""
-    from fastclf.api import evaluate
-    from fastclf.backends.abilities import Ability
-    from fastclf.inputs.files.paths import expand
-    from fastclf.measures import resolve
-    from fastclf.output import atomic
-
-    given = {name: value for name, value in options.items() if value not in (None, ())}
-    settings = (defaults or {}) | given
-    for name in ("label", "score"):
-        if name not in settings:
-            raise click.UsageError(f"Missing option '--{name}'.")
-    for metric in metrics:
-        resolve(metric)
-    file = settings.pop("file")
-    inputs = [*also_read, *([Path("/dev/stdin")] if file == "-" else expand(file))]
-    targets = [path for path in outputs if path]
-    for path in targets:
-        atomic.check_target(path, inputs)
-    if len({path.resolve() for path in targets}) < len(targets):
-        raise InputError("Two outputs have the same path. Give each its own.")
-    needs = {Ability.RESAMPLE: needs_all_rows} if needs_all_rows else {}
-    return evaluate(file, **settings, needs=needs)
+def refuse(names: Iterable[str], reason: str) -> None:
+    """Stop if the user gave an option that would be ignored."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        source = context.get_parameter_source(option.name or "")
+        if option.name in names and source is click.core.ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"{option.opts[0]} {reason}.")

@@ -1,6 +1,7 @@
 """Results to stdout or to a file."""
 
 import contextlib
+import io
 import shutil
 import sys
 from collections.abc import Iterator
@@ -9,16 +10,17 @@ from typing import IO
 
 import click
 import polars as pl
-from wcwidth import wcswidth
 
+from fastclf.cli.options import STDOUT
 from fastclf.output import atomic, text
 
 MOST_ROWS = 1000  # in a table on a terminal
+_LAST_KEYS = ("model", "class", "overall", "bin", "band", "metric")
 
 
 @contextlib.contextmanager
-def _opened(path: Path | None) -> Iterator[IO[bytes]]:
-    if path is None:
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    if path == STDOUT:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
     else:
@@ -26,14 +28,14 @@ def _opened(path: Path | None) -> Iterator[IO[bytes]]:
             yield out
 
 
-def write_text(content: str, path: Path | None) -> None:
+def write_text(content: str, path: Path) -> None:
     with _opened(path) as out:
         out.write(content.encode())
 
 
-def write_frame(frame: pl.DataFrame, form: str, path: Path | None) -> None:
+def write_frame(frame: pl.DataFrame, form: str, path: Path) -> None:
     if form == "table":
-        on_terminal = path is None and sys.stdout.isatty()
+        on_terminal = path == STDOUT and sys.stdout.isatty()
         shown = frame.head(MOST_ROWS) if on_terminal else frame
         write_text(
             as_table(shown, shutil.get_terminal_size().columns if on_terminal else None), path
@@ -45,12 +47,19 @@ def write_frame(frame: pl.DataFrame, form: str, path: Path | None) -> None:
         write_text((text.as_json if form == "json" else text.as_markdown)(frame), path)
     else:
         with _opened(path) as out:
-            if form == "parquet":
-                frame.write_parquet(out)
-            else:
-                text.without_formulas(frame).write_csv(
-                    out, separator="\t" if form == "tsv" else ","
-                )
+            _write_data(frame, form, out)
+
+
+def _write_data(frame: pl.DataFrame, form: str, out: IO[bytes]) -> None:
+    if form == "parquet":
+        frame.write_parquet(packed := io.BytesIO())  # Polars would call a full disk a bad file
+        out.write(packed.getbuffer())
+    elif form == "xlsx":
+        from fastclf.output.workbook import as_workbook
+
+        out.write(as_workbook(frame))
+    else:
+        text.without_formulas(frame).write_csv(out, separator="\t" if form == "tsv" else ",")
 
 
 def as_table(frame: pl.DataFrame, width: int | None) -> str:
@@ -60,7 +69,7 @@ def as_table(frame: pl.DataFrame, width: int | None) -> str:
         _aligned(texts, dtype.is_numeric())
         for texts, dtype in zip(spelt, frame.dtypes, strict=True)
     ]
-    leading = [name in ("model", "class", "overall", "bin", "metric") for name in frame.columns]
+    leading = [name in _LAST_KEYS for name in frame.columns]
     keys = max((i + 1 for i, lead in enumerate(leading) if lead), default=1)
     pages = [columns[:keys]]
     for column in columns[keys:]:
@@ -76,8 +85,14 @@ def as_table(frame: pl.DataFrame, width: int | None) -> str:
 
 def _aligned(texts: list[str], right: bool) -> list[str]:
     """Padded to one width on screen, with a rule under the first."""
-    sizes = [len(cell) if cell.isascii() else wcswidth(cell) for cell in texts]
+    sizes = [len(cell) if cell.isascii() else _width(cell) for cell in texts]
     widest, pad = max(sizes), str.rjust if right else str.ljust
     cells = [pad(cell, widest + len(cell) - size) for cell, size in zip(texts, sizes, strict=True)]
     cells.insert(1, "-" * widest)
     return cells
+
+
+def _width(cell: str) -> int:
+    from wcwidth import wcswidth  # which is slow to import
+
+    return wcswidth(cell)

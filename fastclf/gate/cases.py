@@ -13,6 +13,7 @@ import polars as pl
 from fastclf.errors import InputError
 from fastclf.gate.rules import Rule
 from fastclf.gate.saved import Saved
+from fastclf.inputs.findings import LOST_ROWS
 from fastclf.measures.lines import Lines, as_counts
 from fastclf.results import frames, references, uncertainty
 from fastclf.results.metrics import metrics
@@ -119,29 +120,27 @@ class Cases:
 
     def _all(self) -> pl.DataFrame:
         """With sizes: `n` to show, and `rows` and `positives` to set against a rule's minimums."""
-        state, findings = self.state, self.state.findings
-        sizes = frames.each(state, lambda r: Lines(self._sizes(*r.sizes)))
+        sizes = frames.each(self.state, lambda ranking: Lines(self._sizes(*ranking.sizes)))
         present = self._about(sizes, n="n", rows="n", positives="positives")
         present = present.with_columns(reason=pl.lit(None, pl.String))
-        if state.emptied.is_empty():
+        if (lost := self.state.lost).is_empty():
             return present
-        most = findings.rows - findings.used  # that an emptied segment can have had
-        emptied = self._of(state.emptied).with_columns(
-            n=0, rows=most, positives=most, reason=pl.lit(_EMPTIED)
-        )
-        return pl.concat([present, emptied], how="vertical_relaxed")
+        # An emptied segment is as large as it was, and any of its rows may have been positive.
+        emptied = self._of(lost, rows=LOST_ROWS, positives=LOST_ROWS)
+        emptied = emptied.with_columns(n=0, reason=pl.lit(_EMPTIED))
+        return pl.concat([present, emptied], how="diagonal_relaxed")
 
     def _sizes(self, pos: np.ndarray, neg: np.ndarray) -> dict[str, np.ndarray]:
         whole = not self.state.findings.fractional
         return {"n": as_counts(pos + neg, whole), "positives": as_counts(pos, whole)}
 
-    def _of(self, keys: pl.DataFrame) -> pl.DataFrame:
+    def _of(self, keys: pl.DataFrame, **columns: str) -> pl.DataFrame:
         """The cases of some segments."""
         request = self.state.request
         if request.adds_model_column:
             models = pl.DataFrame({request.model_column: self.state.models})
             keys = keys.join(models, how="cross", maintain_order="left_right")
-        return self._about(keys)
+        return self._about(keys, **columns)
 
     def _about(self, table: pl.DataFrame, **columns: str) -> pl.DataFrame:
         names = [*dict.fromkeys([*self.state.key_names, self.state.request.model_column])]

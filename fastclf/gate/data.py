@@ -8,6 +8,8 @@ from fastclf.gate.rules import listed
 from fastclf.inputs.key_text import spelling
 from fastclf.results.state import State
 
+_NOT_SETTINGS = ("encoding", "sheet", "grades", "overall")  # how to read a file, or what to show
+
 
 def check_fits(state: State, data: Mapping[str, Any]) -> None:
     for key, wanted in data.items():
@@ -17,7 +19,7 @@ def check_fits(state: State, data: Mapping[str, Any]) -> None:
                     f"The rules are for missing = {wanted!r}, but the evaluation dropped "
                     f"{dropped:,} rows."
                 )
-        elif key not in ("encoding", "sheet", "overall"):  # these change no value that is judged
+        elif key not in _NOT_SETTINGS:
             actual = _setting(state, key)
             if not _agree(state, key, wanted, actual):
                 raise InputError(

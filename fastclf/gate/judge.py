@@ -9,7 +9,7 @@ from fastclf.errors import InputError, unknown
 from fastclf.gate.cases import Cases
 from fastclf.gate.data import check_fits
 from fastclf.gate.rules import Rule, Rules, listed, read
-from fastclf.gate.saved import Missing, Saved
+from fastclf.gate.saved import NotSavedError, Saved
 from fastclf.gate.verdict import Outcome, Verdict
 from fastclf.inputs import key_values
 from fastclf.results.state import State
@@ -62,8 +62,8 @@ def _judge(state: State, rule: Rule, saved: Saved | None) -> Outcome:
     model = state.request.model_column
     try:
         cases = Cases(state, rule, saved).judged()
-    except Missing as missing:
-        return Outcome(rule, pl.DataFrame(schema={"status": pl.String}), 0, str(missing))
+    except NotSavedError as error:
+        return Outcome(rule, pl.DataFrame(schema={"status": pl.String}), 0, str(error))
     large = (pl.col("rows") >= rule.min_rows) & (pl.col("positives") >= rule.min_positives)
     cases = cases.with_columns(large=large.fill_null(True))
     picks = {key: rule.where[key] for key in state.key_names if key in rule.where}

@@ -16,7 +16,7 @@ Rules = str | PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 DATA_KEYS = {
     **dict.fromkeys(("label", "weight", "group", "amount", "missing", "encoding", "sheet"), str),
-    **dict.fromkeys(("score", "by", "slices"), str | list),
+    **dict.fromkeys(("score", "by", "slices", "grades"), str | list),
     **dict.fromkeys(("from_logits", "overall"), bool),
     "slice_bins": int,
     "pos_label": str | int | float,

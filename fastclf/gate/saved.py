@@ -1,20 +1,19 @@
 """A saved `metrics()` table, in any exact format that `fastclf evaluate` writes."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import polars as pl
 
 from fastclf.errors import InputError, InputTypeError, listing
 from fastclf.output import text
 
-_EXACT = (".parquet", ".csv", ".tsv", ".json", ".xlsx")
 
-
-class Missing(Exception):  # noqa: N818
+class NotSavedError(LookupError):
     """The saved table has nothing for a rule, which therefore fails."""
 
 
@@ -38,7 +37,7 @@ class Saved:
         ours = cases["case"].struct.unnest()
         table = self._rows(ours.columns)
         if metric not in table.columns:
-            raise Missing(f"the saved table has no column {metric!r}")
+            raise NotSavedError(f"the saved table has no column {metric!r}")
         mine, theirs = zip(*(_alike(key, table[key.name]) for key in ours), strict=True)
         saved = pl.DataFrame(theirs).to_struct("case").to_frame()
         if (repeats := saved.filter(saved["case"].is_duplicated())).height:
@@ -61,64 +60,68 @@ class Saved:
         """Those for cases that these columns tell apart: the segments' rows, or the pooled ones."""
         table, is_pooled = self._table, len(names) == 1
         if "overall" in table.columns and "overall" not in names:
-            table = table.filter(convert(table["overall"], pl.Boolean()) == is_pooled)
+            table = table.filter(_restored(table["overall"], pl.Boolean()) == is_pooled)
         keys = [name for name in self._leading if name not in names]
         if absent := [name for name in names if name not in table.columns]:
-            raise Missing(f"the saved table has no column {absent[0]!r}")
+            raise NotSavedError(f"the saved table has no column {absent[0]!r}")
         if keys and not is_pooled:
-            raise Missing(f"the saved table is split by {listing(keys)} too")
+            raise NotSavedError(f"the saved table is split by {listing(keys)} too")
         if table.is_empty() or any(table[key].count() for key in keys):
             remedy = "pooled rows: save it with overall" if is_pooled else "segments"
-            raise Missing(f"the saved table has no {remedy}")
+            raise NotSavedError(f"the saved table has no {remedy}")
         return table
 
 
 def read(path: Path) -> pl.DataFrame:
     """Columns are text, unless the format has types."""
-    suffix = path.suffix.lower()
-    if suffix not in _EXACT:
+    if path.suffix.lower() not in _READERS:
         raise InputError(
             f"Cannot read {str(path)!r} as a saved table. Text and Markdown tables are rounded, so "
-            f"save it as one of {', '.join(_EXACT)}."
+            f"save it as one of {', '.join(_READERS)}."
         )
-    from python_calamine import CalamineError, CalamineWorkbook
-
     try:
         with path.open("rb") as file:
-            if suffix == ".parquet":
-                return pl.read_parquet(file)
-            if suffix == ".json":
-                records = json.load(file)
-                table = _as_text([*records[0]], [[*record.values()] for record in records])
-            elif suffix == ".xlsx":
-                header, *rows = (
-                    CalamineWorkbook.from_filelike(file).get_sheet_by_index(0).iter_rows()
-                )
-                table = _as_text(header, [[None if c == "" else c for c in row] for row in rows])
-            else:
-                separator = "\t" if suffix == ".tsv" else ","
-                table = pl.read_csv(file, separator=separator, infer_schema=False)
-    except (pl.exceptions.PolarsError, CalamineError, *_MISSHAPEN) as error:
+            table = _READERS[path.suffix.lower()](file)
+    except Exception as error:  # each library has its own, and JSON may have any shape
         reason = str(error).partition("\n")[0]
         raise InputError(f"Cannot read {str(path)!r} as a saved table: {reason}") from error
-    names = text.unescaped(pl.Series(table.columns))
+    names = text.unescaped(pl.Series(table.columns, dtype=pl.String))
     return table.rename(dict(zip(table.columns, names, strict=True)))
 
 
-_MISSHAPEN = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
+def _read_json(file: IO[bytes]) -> pl.DataFrame:
+    records = json.load(file)
+    return _as_text([*records[0]], ([record[name] for name in records[0]] for record in records))
 
 
-def _as_text(header: Sequence[Any], rows: Sequence[Sequence[Any]]) -> pl.DataFrame:
+def _read_workbook(file: IO[bytes]) -> pl.DataFrame:
+    from python_calamine import CalamineWorkbook
+
+    book = CalamineWorkbook.from_filelike(file, load_merged_cells=False)
+    header, *rows = book.get_sheet_by_index(0).iter_rows()
+    return _as_text(header, rows).select(pl.all().replace("", None))
+
+
+def _as_text(header: Iterable[Any], rows: Iterable[Iterable[Any]]) -> pl.DataFrame:
     def spelt(cell: Any) -> str | None:
         if cell is None or isinstance(cell, str):
             return cell
-        return json.dumps(cell, default=str).removesuffix(".0")
+        return str(cell).lower() if isinstance(cell, bool) else str(cell).removesuffix(".0")
 
     schema = dict.fromkeys(map(str, header), pl.String)
     return pl.DataFrame([[*map(spelt, row)] for row in rows], schema, orient="row")
 
 
-def convert(saved: pl.Series, dtype: pl.DataType) -> pl.Series:
+_READERS: dict[str, Callable[[IO[bytes]], pl.DataFrame]] = {
+    ".parquet": pl.read_parquet,
+    ".csv": partial(pl.read_csv, infer_schema=False),
+    ".tsv": partial(pl.read_csv, infer_schema=False, separator="\t"),
+    ".json": _read_json,
+    ".xlsx": _read_workbook,
+}
+
+
+def _restored(saved: pl.Series, dtype: pl.DataType) -> pl.Series:
     """A column as it was before it was written, with null for what cannot be of that type."""
     if saved.dtype == dtype:
         return saved
@@ -140,7 +143,7 @@ def convert(saved: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 def _alike(ours: pl.Series, saved: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Both sides of a key in one dtype: ours if every saved value fits it, or else text."""
-    if ours.dtype != pl.String and (typed := convert(saved, ours.dtype)).count() == saved.count():
+    if ours.dtype != pl.String and (typed := _restored(saved, ours.dtype)).count() == saved.count():
         return ours, typed
     ours, saved = (text.plain(key).cast(pl.String) for key in (ours, saved))
     is_exact = saved.is_in(ours.implode()).fill_null(True)

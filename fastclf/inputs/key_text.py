@@ -14,18 +14,23 @@ IsColumn = Callable[[str], bool]
 """Asked only of text that has two readings. A real column's name always wins."""
 
 
-def by_keys(texts: Any, is_column: IsColumn) -> list[str | pl.Expr]:
+def by(texts: Any, is_column: IsColumn) -> list[str | pl.Expr]:
     return list(_keys(names(texts, "by"), is_column).values())
 
 
-def slicings(items: Any, is_column: IsColumn) -> list[tuple[str | pl.Expr, ...]]:
+def slices(items: Any, is_column: IsColumn) -> list[tuple[str | pl.Expr, ...]]:
     """Each item is text, or a list of the texts to cross."""
     crosses = [_crossed(item, is_column) for item in ([items] if isinstance(items, str) else items)]
     keys = _keys([*dict.fromkeys(text for cross in crosses for text in cross)], is_column)
     for text, key in keys.items():
-        if isinstance(key, pl.Expr):  # as text, or over 20 periods would be cut into ranges
-            keys[text] = key.dt.date().cast(pl.String)
+        if isinstance(key, pl.Expr):  # as names, or over 20 periods would be cut into ranges
+            keys[text] = key.dt.date().cast(pl.String).cast(pl.Categorical)
     return [tuple(keys[text] for text in cross) for cross in crosses]
+
+
+def features(items: Any, is_column: IsColumn) -> list[str | pl.Expr]:
+    """Here a comma only separates."""
+    return [key for cross in slices(items, is_column) for key in cross]
 
 
 def spelling(key: Key) -> str:

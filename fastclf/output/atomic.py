@@ -21,6 +21,17 @@ def check_target(path: Path, inputs: Iterable[Path]) -> None:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path`, with its permissions, if the block succeeds."""
+    try:
+        with _drafted(path) as out:
+            yield out
+    except BrokenPipeError:
+        raise
+    except OSError as error:  # which would name the draft, or no file at all
+        raise type(error)(f"Cannot write {str(path)!r}: {error.strerror or error}") from error
+
+
+@contextlib.contextmanager
+def _drafted(path: Path) -> Iterator[IO[bytes]]:
     if path.exists() and not path.is_file():  # a device or a pipe must stay what it is
         with path.open("wb") as out:
             yield out

@@ -1,36 +1,20 @@
-import csv
-import io
+"""Each command gives what the library gives."""
+
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import polars as pl
 import pytest
-from click.testing import CliRunner
 
 import fastclf as fc
-from fastclf.cli import main
-from fastclf.cli.output import as_table
-from fastclf.output import atomic
+from tests.cli.common import COLUMNS, DATA, run, table
 from tests.support import assert_same, python, synthetic
 
-DATA = synthetic().with_columns(pl.col("y").cast(pl.Int64) + 1)
-COLUMNS = "--label y --pos-label 2 --score a --score b --by g"
+MONTH = pl.col("ts").dt.truncate("1mo")
 
 
-@pytest.fixture(autouse=True)
-def _files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    DATA.write_csv("data.csv")
-    DATA.write_parquet("data.parquet")
-
-
-def run(line, code=0, **options):
-    result = CliRunner().invoke(main, line.split(), catch_exceptions=False, **options)
-    assert result.exit_code == code, result.stderr
-    return result
+def evaluate(**options):
+    return fc.evaluate(DATA, **{"label": "y", "pos_label": 2, "score": ["a", "b"]} | options)
 
 
 @pytest.mark.parametrize("file", ["data.csv", "data.parquet"])
@@ -50,6 +34,16 @@ def run(line, code=0, **options):
             "threshold --at 0.5 --at fpr=0.1 -m mcc",
             lambda ev: ev.confusion([0.5, "fpr=0.1"], "mcc"),
         ),
+        ("calibration --bins 3", lambda ev: ev.calibration(3)),
+        ("calibration --strategy equal_width", lambda ev: ev.calibration(strategy="equal_width")),
+        ("calibration --test --bins 5", lambda ev: ev.calibration_test(5)),
+        ("bands --edges 0.2,0.5", lambda ev: ev.bands([0.2, 0.5])),
+        ("bands --over g --reference 1 --bins 3", lambda ev: ev.bands(None, "g", 1, 3)),
+        ("stability --over G --reference 0 --reference 2", lambda ev: ev.stability("g", [0, 2])),
+        (
+            "contrast -m ks --over g --reference 1 --ratio --level 0.8",
+            lambda ev: ev.contrast("ks", over="g", reference=1, ratio=True, level=0.8),
+        ),
         ("curve --kind pr --max-points 5", lambda ev: ev.pr(5)),
         (
             "compare -m gini --baseline B --adjust bh",
@@ -58,88 +52,107 @@ def run(line, code=0, **options):
     ],
 )
 def test_commands_give_the_librarys_tables(line, ask, file):
-    assert run(f"{line} {file} {COLUMNS} --output out.parquet").stdout == ""
-    assert_same(
-        pl.read_parquet("out.parquet"),
-        ask(fc.evaluate(DATA, label="y", pos_label=2, score=["a", "b"], by="g")),
-    )
+    assert_same(table(f"{line} {file} {COLUMNS} --by g"), ask(evaluate(by="g")))
 
 
-def test_formats_and_standard_input():
-    line = "evaluate - --label y --score s -m roc_auc -m log_loss --missing drop --format "
-    found = {
-        form: run(line + form, input="y,s\n0,0.5\n1,0\n1,0.7\n1,\n")
-        for form in ("table", "csv", "json", "markdown")
-    }
-    assert found["table"].stdout.splitlines()[2].split() == ["s", "3", "2", "0.50000000", "inf"]
-    assert found["csv"].stdout == "model,n,positives,roc_auc,log_loss\ns,3,2,0.5,inf\n"
-    assert json.loads(found["json"].stdout) == [
-        {"model": "s", "n": 3, "positives": 2, "roc_auc": 0.5, "log_loss": "inf"}
-    ]
-    assert found["markdown"].stdout.splitlines()[2] == "| s | 3 | 2 | 0.5000 | inf |"
-    assert found["csv"].stderr == "Warning: Dropped 1 of 4 rows for a null or NaN value.\n"
-    assert "recall@POINT" in run("metrics").stdout
-
-
-def test_a_wide_table_continues_below_with_its_keys():
-    table = as_table(fc.evaluate(DATA, label="y", pos_label=2, score="a").lift(), 80)
-    assert max(map(len, table.splitlines())) <= 80
-    assert table.count("model  bin") > 1
-    assert "cumulative_capture_rate" in table
-
-
-def test_users_text_stays_text():
-    names = ["=1+1", "+x", "-x", "@x", "\x1b[2J"]
-    DATA.with_columns(
-        pl.col("g").replace_strict(range(3), names[:3]),
-        k=pl.lit(names[3]),
-        n2=-1,
-        e=pl.lit(names[4]),
-    ).rename({"g": "=g", "a": "=a"}).write_parquet("odd.parquet")
-    line = "evaluate odd.parquet --label y --pos-label 2 --score =a --by =g --by k --by n2 --by e"
-    rows = list(csv.reader(io.StringIO(run(f"{line} --format csv").stdout)))
-    assert [row[0] for row in rows] == ["'=g", "'+x", "'-x", "'=1+1"]
-    assert (rows[1][1], rows[1][2], rows[1][4]) == ("'@x", "-1", "'=a")
-    assert r"\x1b[2J" in run(line).stdout
-
-
+@pytest.mark.parametrize("file", ["data.csv", "data.parquet"])
 @pytest.mark.parametrize(
-    ("line", "message"),
+    ("line", "options", "ask"),
     [
-        ("evaluate data.csv --label y --score a", "Pass --pos-label to say"),
-        ("evaluate data.csv --score a", "Missing option '--label'"),
-        (f"evaluate none.csv {COLUMNS}", "No file is at 'none.csv'"),
-        (f"evaluate data.csv {COLUMNS} -m f1", "'f1@0.5'"),
-        (f"evaluate data.csv {COLUMNS} --cluster k", "only applies with --intervals"),
-        (f"evaluate data.csv {COLUMNS} --output ./data.csv", "is an input"),
-        (f"evaluate *.parquet {COLUMNS} --output data.parquet", "is an input"),
-        (f"evaluate data.csv {COLUMNS} --output no/where.csv", "a folder that exists"),
-        (f"lift data.csv {COLUMNS} -o out.xlsx", "Pass --format"),
-        (f"compare data.csv {COLUMNS} --memory-limit 1kB", "runs in parts"),
-        (f"evaluate data.csv {COLUMNS} --memory-limit 1kB --intervals", "runs in parts"),
-        (f"lift data.csv {COLUMNS} --bins ten", "'ten' is not a number"),
-        (f"threshold data.csv {COLUMNS} --payoff hit=3", "tp=100,fp=-5"),
-        ("compare data.csv --label y --pos-label 2 --score a", "two or more models"),
-        (f"check data.csv {COLUMNS} --rules data.csv", "Cannot read the rules"),
+        (
+            "evaluate --slice w --slice g,k --slice-bins 3",
+            {"slices": ["w", ("g", "k")], "slice_bins": 3},
+            None,
+        ),
+        ("evaluate --by ts:month", {"by": MONTH}, None),
+        ("evaluate --by ts:week", {"by": pl.col("ts").dt.truncate("1w")}, None),
+        (
+            "evaluate --by ts:year --by ts:quarter",
+            {
+                "by": [
+                    pl.col("ts").dt.truncate(n).alias(f"ts:{p}")
+                    for p, n in [("year", "1y"), ("quarter", "3mo")]
+                ]
+            },
+            None,
+        ),
+        ("evaluate --slice ts:day,g", {"slices": [(pl.col("ts").cast(pl.String), "g")]}, None),
+        (
+            "evaluate --slice ts:day --memory-limit 20kB",
+            {"slices": pl.col("ts").cast(pl.String)},
+            None,
+        ),
+        ("evaluate --group k", {"group": "k"}, None),
+        ("evaluate --from-logits -m brier", {"from_logits": True}, lambda ev: ev.metrics("brier")),
+        ("evaluate --lower-is-positive-for b", {"higher_is_positive": {"b": False}}, None),
+        ("evaluate --lower-is-positive", {"higher_is_positive": False}, None),
+        (
+            "threshold --amount w --payoff tp_amount=1,fp=-0.5",
+            {"amount": "w"},
+            lambda ev: ev.best_threshold(fc.Payoff(fp=-0.5, tp_amount=1)),
+        ),
+        (
+            "stability --by g --over ts:month --reference 2024-01-01 --no-within",
+            {"by": ["g", MONTH]},
+            lambda ev: ev.stability("ts", "2024-01-01", within=[]),
+        ),
+        (
+            "stability --by g --by k --by ts:month --over k --reference 1 --within ts:month",
+            {"by": ["g", "k", MONTH]},
+            lambda ev: ev.stability("k", 1, within="ts"),
+        ),
     ],
 )
-def test_a_mistake_is_exit_two_and_a_message(line, message):
-    before = Path("data.csv").read_bytes()
-    result = run(line, code=2)
-    assert (result.stdout, Path("data.csv").read_bytes()) == ("", before)
-    assert message in result.stderr
+def test_options_are_the_librarys_arguments(line, options, ask, file):
+    expected = (ask or fc.Evaluation.metrics)(evaluate(**options))
+    assert_same(table(f"{line} {file} {COLUMNS}"), expected)
 
 
-def test_a_failed_write_leaves_the_old_file(tmp_path):
-    (path := tmp_path / "out/result.csv").parent.mkdir()
-    path.write_text("old")
-    path.chmod(0o600)
-    with pytest.raises(ZeroDivisionError), atomic.replacing(path) as out:
-        out.write(b"new") / 0
-    assert [(file, file.read_text()) for file in path.parent.iterdir()] == [(path, "old")]
-    with atomic.replacing(path) as out:
-        out.write(b"new")
-    assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o600)
+def test_a_columns_real_name_wins_even_on_standard_input():
+    odd = DATA.with_columns(**{"ts:month": "g", "g,k": "k"})
+    found = table(f"evaluate - {COLUMNS} --by ts:month --slice g,k", input=odd.write_csv())
+    options = {"label": "y", "pos_label": 2, "score": ["a", "b"]}
+    assert_same(found, fc.evaluate(odd, **options, by="ts:month", slices="g,k").metrics())
+
+
+def test_several_files_and_no_label():
+    DATA[:200].drop("y").write_csv("one.csv")
+    DATA[200:].drop("y").write_csv("two.csv")
+    found = table("stability one.csv two.csv --score a --over g --reference 0")
+    assert_same(found, fc.evaluate(DATA, score="a", by="g").stability("g", 0))
+
+
+def test_grades():
+    rows = "y,s\n0,AA\n0,B\n1,A\n1,B\n"
+    found = table("evaluate - --label y --score s --grades AA,A,B -m roc_auc", input=rows)
+    assert found["roc_auc"].item() == 2.5 / 4
+
+
+def test_classes():
+    rows = "y,cat,dog\ncat,0.9,0.1\ncat,0.4,0.6\ndog,0.2,0.8\n"
+    line = "matrix - --label y --score cat --score dog --class cat --class dog"
+    assert table(line, input=rows)["n"].to_list() == [1, 1, 0, 1]
+    assert table(f"{line} --top-k 1", input=rows)["value"].item() == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("saved", ["cuts.csv", "cuts.json", "cuts.parquet"])
+def test_thresholds_chosen_earlier(saved):
+    data = DATA.with_columns(g="=" + pl.col("g").cast(pl.String))
+    data.write_parquet("odd.parquet")
+    run(f"threshold odd.parquet {COLUMNS} --by g -o {saved}")
+    ev = fc.evaluate(data, label="y", pos_label=2, score=["a", "b"], by="g")
+    found = table(f"threshold odd.parquet {COLUMNS} --by g --at-saved {saved}")
+    assert_same(found, ev.confusion(ev.best_threshold("f1")))
+
+
+def test_weak():
+    data = synthetic(3000).with_columns(a=pl.when(g=1).then(pl.col("w")).otherwise("a"))
+    data.write_parquet("weak.parquet")
+    line = "weak weak.parquet --label y --feature g,k --feature w"
+    expected = fc.weak_slices(data, label="y", score="a", baseline="b", features=["g", "k", "w"])
+    assert expected.height
+    assert_same(table(f"{line} --score a --baseline b"), expected)
+    assert "No slice is weak" in run(f"{line} --score b --depth 1").stderr
 
 
 @pytest.mark.parametrize(("floor", "code"), [(0.7, 0), (0.99, 1)])
@@ -157,8 +170,49 @@ def test_check(floor, code):
     assert "is an input" in run("check data.csv --rules rules.toml --json rules.toml", 2).stderr
 
 
+def test_check_reads_the_new_data_keys_and_a_saved_run():
+    Path("rules.toml").write_text("""
+        [data]
+        label = "y"
+        pos_label = 2
+        score = ["a", "b"]
+        by = "ts:quarter"
+        slices = ["g", ["g", "k"], "k,ts:year"]
+        group = "k"
+        higher_is_positive = { b = false }
+        [[rule]]
+        metric = "gauc"
+        max_drop = 0
+        where = { slice = "g" }
+    """)
+    keys = "--by ts:quarter --slice g --slice g,k --slice k,ts:year --group k"
+    run(f"evaluate data.csv {COLUMNS} {keys} --lower-is-positive-for b -o saved.csv")
+    line = "check data.parquet --rules rules.toml"
+    assert "6 of 6 passed" in run(f"{line} --against saved.csv").stdout
+    assert "3 of 6 passed" in run(f"{line} --against saved.csv --lower-is-positive", 1).stdout
+    assert "against is --against" in run(line, 2).stderr
+    assert "is an input" in run(f"{line} --against saved.csv --json saved.csv", 2).stderr
+
+
+def test_check_does_not_pool_models():
+    DATA.rename({"g": "model"}).write_csv("long.csv")
+    Path("rules.toml").write_text('[[rule]]\nmetric = "roc_auc"\nmin = 0.7\n')
+    line = "check long.csv --rules rules.toml --label y --pos-label 2 --score a --by model"
+    assert "would mix the rows" in run(line, 2).stderr
+    assert "pooled over model" in run(f"{line} --overall").stdout
+
+
+def test_a_drift_gate_needs_no_label():
+    Path("rules.toml").write_text(
+        '[[rule]]\nmetric = "psi"\nover = "g"\nreference = 0\nmax = 0.5\n'
+    )
+    assert "2 of 2 passed" in run("check data.csv --rules rules.toml --score a --by g").stdout
+
+
 def test_report():
-    assert run(f"report data.csv {COLUMNS} -m ks --title May").stderr == "Wrote report.html\n"
+    assert (
+        run(f"report data.csv {COLUMNS} --by g -m ks --title May").stderr == "Wrote report.html\n"
+    )
     assert "<h1>May</h1>" in Path("report.html").read_text("utf-8")
 
 
@@ -169,16 +223,3 @@ def test_help_loads_nothing_heavy():
     main(["evaluate", "--help"], standalone_mode=False)
     assert not {"numpy", "numba", "polars"} & set(sys.modules)
     """)
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
-def test_progress_shows_on_a_terminal_only():
-    code = "import time; from fastclf.output.progress import progress\n"
-    code += "with progress('Resampling', 2, 'rows') as advance: time.sleep(1.2); advance(1)"
-    assert python(code).stderr == ""
-    screen, terminal = os.openpty()
-    pytest.importorskip("termios").tcsetwinsize(terminal, (24, 80))
-    subprocess.run([sys.executable, "-c", code], stderr=terminal, check=True)
-    os.close(terminal)
-    with open(screen, "rb", buffering=0) as shown:
-        assert b"Resampling:  50%" in shown.read(1000)

@@ -1,0 +1,58 @@
+"""Commands that give a document rather than a table: the report and the gate's verdict."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fastclf.cli import options
+from fastclf.cli.loading import given, load, load_over, resampling, with_baseline
+from fastclf.cli.program import main
+
+
+@main.command()
+@options.data
+@options.metrics
+@options.baseline
+@options.reference(required=False)
+@click.option("--title", help="The page's heading.")
+@click.option("--output", "-o", type=options.OUT, default="report.html", show_default=True)
+def report(
+    metrics: tuple[str, ...], baseline: str | None, title: str | None, output: Path, **data: Any
+) -> None:
+    """One self-contained HTML page of findings, metrics and charts."""
+    from fastclf.report import check_path
+
+    check_path(output)
+    baseline = with_baseline(data, baseline)
+    ev, against = load_over(data, metrics=metrics, labelled=False)
+    ev.report(output, metrics=metrics, baseline=baseline, title=title, **against)
+    click.echo(f"Wrote {output}", err=True)
+
+
+@main.command()
+@options.data
+@options.flag("--overall", help="Let rules pool the segments of a key named model.")
+@click.option("--rules", required=True, type=options.IN, help="A TOML file.")
+@click.option("--against", type=options.IN, help="A table saved by evaluate, for max_drop.")
+@options.formats("table", "json", "markdown", "junit")
+@click.option("--json", type=options.OUT, help="Also write JSON here.")
+@click.option("--markdown", type=options.OUT, help="Also write Markdown here.")
+@click.option("--junit", type=options.OUT, help="Also write JUnit XML here.")
+def check(rules: Path, against: Path | None, form: str, output: Path, **data: Any) -> None:
+    """Judge the file by rules. Exit 0 if all pass, and 1 if any fails."""
+    from fastclf.cli.output import write_text
+    from fastclf.gate.judge import judge, saved_for
+    from fastclf.gate.rules import read
+
+    also, (parsed, defaults) = given(options.take(data, ["json", "markdown", "junit"])), read(rules)
+    saved = saved_for(parsed, against)
+    tested = [rule.metric for rule in parsed if rule.kind in ("baseline", "contrast")]
+    labelled = any(rule.kind != "drift" for rule in parsed)
+    ev = load(defaults | given(data), needs=resampling(tested) if tested else {}, labelled=labelled)
+    verdict = judge(ev.state, parsed, saved)
+    for kind, path in [*also.items(), (form, output)]:
+        write_text(f"{verdict}\n" if kind == "table" else getattr(verdict, f"to_{kind}")(), path)
+    if output != options.STDOUT:
+        click.echo(verdict, err=True)
+    click.get_current_context().exit(0 if verdict else 1)

@@ -1,0 +1,127 @@
+"""From options to the library's arguments, refusing what can be refused before a row is read."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fastclf.cli import options
+from fastclf.errors import InputError
+
+if TYPE_CHECKING:
+    from fastclf.backends.abilities import Needs
+    from fastclf.evaluation import Evaluation
+
+Data = dict[str, Any]
+"""The values of `options.data`."""
+
+
+def load(
+    data: Data, metrics: Iterable[str] = (), needs: "Needs | None" = None, labelled: bool = True
+) -> "Evaluation":
+    from fastclf.api import evaluate
+
+    return evaluate(**arguments(data, metrics, labelled), needs=needs)
+
+
+def given(data: Data) -> Data:
+    return {name: value for name, value in data.items() if value not in (None, ())}
+
+
+def arguments(data: Data, metrics: Iterable[str] = (), labelled: bool = True) -> Data:
+    """The keywords of `evaluate` or `weak_slices`."""
+    from fastclf.inputs import key_text
+    from fastclf.inputs.files import Files
+    from fastclf.inputs.request import names
+    from fastclf.measures import resolve
+
+    found = given(data)
+    for name in ("label", "score") if labelled else ("score",):
+        if name not in found:
+            raise click.UsageError(f"Missing option '--{name}'.")
+    for metric in metrics:
+        resolve(metric)
+    scores = names(found["score"], "score")
+    if lowered := found.pop("lower_is_positive_for", ()):
+        rest = found.get("higher_is_positive", True)
+        directions = rest if isinstance(rest, dict) else dict.fromkeys(scores, rest)
+        found["higher_is_positive"] = directions | dict.fromkeys(lowered, False)
+
+    source = Files(found.pop("files"), found.pop("encoding", None), found.pop("sheet", None))
+    if grades := found.pop("grades", None):
+        source.grades = names(
+            options.split(grades) if isinstance(grades, str) else grades, "grades"
+        )
+    _check_outputs(source.files)
+    is_column = partial(source.has_column, beside=[*names(found.get("label"), "label"), *scores])
+    for name in found.keys() & {"by", "slices", "features"}:
+        found[name] = getattr(key_text, name)(found[name], is_column)
+    return {"data": source, **found}
+
+
+def _check_outputs(files: Sequence[Path]) -> None:
+    from fastclf.output import atomic
+
+    context = click.get_current_context()
+    paths = [(o.type, context.params[o.name]) for o in context.command.params if o.expose_value]
+    inputs = [*files, Path("/dev/stdin"), *(p for kind, p in paths if p and kind is options.IN)]
+    targets = [p for kind, p in paths if kind is options.OUT and p not in (None, options.STDOUT)]
+    for path in targets:
+        atomic.check_target(path, inputs)
+    if len({path.resolve() for path in targets}) < len(targets):
+        raise InputError("Two outputs have the same path. Give each its own.")
+
+
+def resampling(metrics: Sequence[str], method: str = "auto", **how: Any) -> "Needs":
+    """What intervals for these metrics will ask of the back end."""
+    from fastclf.backends.abilities import Ability
+    from fastclf.inference.settings import Settings
+    from fastclf.measures import resolve
+    from fastclf.results.state import DEFAULT_METRICS
+
+    how.pop("cluster", None)
+    settings = Settings(method=method, **how)
+    names = [
+        n for n in metrics or DEFAULT_METRICS if settings.method_for(resolve(n)) == "bootstrap"
+    ]
+    return {Ability.RESAMPLE: f"the bootstrap for {names[0]!r}"} if names else {}
+
+
+def with_baseline(data: Data, baseline: str | None) -> str | None:
+    """The baseline as `--score` spells it. If it is not among them, it is added."""
+    if baseline is None:
+        return None
+    if listed := _among(baseline, data["score"]):
+        return listed
+    data["score"] = (baseline, *data["score"])
+    return baseline
+
+
+def load_over(data: Data, **settings: Any) -> tuple["Evaluation", Data]:
+    """Also `over`, `reference` and `within`, if given. A key that `--by` lacks is added to it."""
+    from fastclf.inputs.key_text import spelling
+
+    over, values = data.pop("over"), data.pop("reference")
+    within, no_within = data.pop("within", ()), data.pop("no_within", None)
+    if over is None:
+        options.refuse(["within", "no_within"], "only applies with --over")
+    elif no_within:
+        options.refuse(["within"], "does not go with --no-within")
+    if over is not None and not (data["slices"] and over in ("slice", "value")):
+        keys = [*data["by"], *(key.rpartition(":")[0] for key in data["by"])]
+        if (listed := _among(over, keys)) is None:
+            data["by"] = (*data["by"], over)
+        over = listed or over
+    ev = load(data, **settings)
+    named = {spelling(key): key.name for key in ev.state.request.by_keys}
+    within = [named.get(key, key) for key in within] if within or no_within else None
+    return ev, given({"over": named.get(over, over), "reference": values, "within": within})
+
+
+def _among(name: str, listed: Sequence[str]) -> str | None:
+    """As the reader matches names: exactly, or else whatever their case and spaces."""
+    from fastclf.inputs.files.header import fold
+
+    return name if name in listed else next((n for n in listed if fold(n) == fold(name)), None)

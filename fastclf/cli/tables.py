@@ -1,0 +1,151 @@
+"""Commands that describe each model and segment by itself."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fastclf.cli import options
+from fastclf.cli.loading import given, load, resampling
+from fastclf.cli.program import main
+
+if TYPE_CHECKING:
+    from polars import DataFrame
+
+    from fastclf.measures.best import Payoff
+
+
+@main.command()
+@options.data
+@options.overall
+@options.metrics
+@options.flag("--intervals", help="Give each metric a confidence interval.")
+@options.inference
+@options.table
+def evaluate(metrics: tuple[str, ...], intervals: bool, **data: Any) -> "DataFrame":
+    """Metrics for each model and segment."""
+    how = options.take(data, options.INFERENCE)
+    if intervals:
+        return load(data, metrics, resampling(metrics, **how)).intervals(*metrics, **how)
+    options.refuse(how, "only applies with --intervals")
+    return load(data, metrics).metrics(*metrics)
+
+
+@main.command()
+@options.data
+@options.overall
+@click.option(
+    "--bins", default="10", show_default=True, help="How many; or fractions, e.g. 0.01,0.05,0.1."
+)
+@options.choice("--ties", "split", "keep", help="Share a tie between bins, or keep it in one.")
+@options.table
+def lift(bins: str, ties: str, **data: Any) -> "DataFrame":
+    """The decile table: response, lift and capture by bin."""
+    cuts: Any = int(bins) if bins.isdecimal() else options.split(bins)
+    return load(data).lift(cuts, ties)
+
+
+@main.command()
+@options.data
+@options.overall
+@click.option(
+    "--objective", metavar="METRIC", help="The confusion metric to optimise.  [default: f1]"
+)
+@click.option(
+    "--payoff",
+    metavar="CELLS",
+    help="Maximise a total instead, e.g. tp=100,fp=-5; or with --amount, tp_amount=1,fp=-5.",
+)
+@click.option(
+    "--at", multiple=True, metavar="POINT", help="Show this point instead, e.g. 0.5 or fpr=0.01."
+)
+@click.option("--at-saved", type=options.IN, help="Show the thresholds in this table instead.")
+@click.option(
+    "--metric", "-m", "metrics", multiple=True, help="With --at, a confusion metric to add."
+)
+@options.table
+def threshold(
+    objective: str | None,
+    payoff: str | None,
+    at: tuple[str, ...],
+    at_saved: Path | None,
+    metrics: tuple[str, ...],
+    **data: Any,
+) -> "DataFrame":
+    """The best cut-off, or the confusion matrix at given points."""
+    if sum(map(bool, (objective, payoff, at, at_saved))) > 1:
+        raise click.UsageError("Pass only one of --objective, --payoff, --at and --at-saved.")
+    if at or at_saved:
+        points = _thresholds(at_saved) if at_saved else at
+        return load(data).confusion(points, metrics)
+    options.refuse(["metrics"], "needs --at")
+    goal = _payoff(payoff) if payoff else objective or "f1"
+    return load(data).best_threshold(goal)
+
+
+def _thresholds(path: Path) -> "DataFrame":
+    from fastclf.gate import saved
+    from fastclf.output import text
+
+    table = saved.read(path)
+    return (
+        table.with_columns(map(text.unescaped, table))
+        if path.suffix.lower() in (".csv", ".tsv")
+        else table
+    )
+
+
+def _payoff(text: str) -> "Payoff":
+    from fastclf.measures.best import Payoff
+
+    try:
+        cells = (cell.split("=") for cell in text.split(","))
+        return Payoff(**{name.strip(): float(worth) for name, worth in cells})
+    except (TypeError, ValueError) as error:
+        raise click.UsageError(
+            "Write --payoff as in tp=100,fp=-5,fn=0,tn=0. For each unit of --amount, there are "
+            "tp_amount, fp_amount and fn_amount."
+        ) from error
+
+
+@main.command()
+@options.data
+@options.overall
+@options.choice("--kind", "roc", "pr", "gains", "confusion", "counts", "calibration")
+@click.option(
+    "--max-points", type=int, help="Thin each roc, pr or gains curve to this many points."
+)
+@options.table
+def curve(kind: str, max_points: int | None, **data: Any) -> "DataFrame":
+    """The points of a curve, by default ROC."""
+    if kind not in ("roc", "pr", "gains"):
+        options.refuse(["max_points"], f"does not apply to {kind}")
+    return getattr(load(data), kind)(**given({"max_points": max_points}))
+
+
+@main.command()
+@options.data
+@options.overall
+@click.option("--bins", type=int, help="How many.  [default: 10, or one for each of a few scores]")
+@options.choice("--strategy", "equal_weight", "equal_width")
+@options.flag("--test", help="Give the tests of calibration instead, one row a segment.")
+@options.table
+def calibration(bins: int | None, strategy: str, test: bool, **data: Any) -> "DataFrame":
+    """Mean score against response rate, by bin; or tests of whether they agree."""
+    if test:
+        options.refuse(["strategy"], "does not go with --test")
+        return load(data).calibration_test(**given({"bins": bins}))
+    return load(data).calibration(bins, strategy)
+
+
+@main.command()
+@options.data
+@options.overall
+@click.option("--top-k", type=int, help="Give the top-k accuracy instead.")
+@options.table
+def matrix(top_k: int | None, **data: Any) -> "DataFrame":
+    """With --class: actual against predicted class, by the highest score."""
+    if not data["classes"]:
+        raise click.UsageError("Pass a --class for each --score. For two classes, see threshold.")
+    ev = load(data)
+    return ev.matrix() if top_k is None else ev.top_k_accuracy(top_k)
