@@ -97,8 +97,8 @@ def _read_json(file: IO[bytes]) -> pl.DataFrame:
 def _read_workbook(file: IO[bytes]) -> pl.DataFrame:
     from python_calamine import CalamineWorkbook
 
-    book = CalamineWorkbook.from_filelike(file, load_merged_cells=False)
-    header, *rows = book.get_sheet_by_index(0).iter_rows()
+    book = CalamineWorkbook.from_filelike(file)
+    header, *rows = book.get_sheet_by_index(0, load_merged_cells=False).iter_rows()
     return _as_text(header, rows).select(pl.all().replace("", None))
 
 

@@ -18,8 +18,8 @@ from tests.cli.common import COLUMNS, DATA, run
 
 
 def first_sheet(path):
-    with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
-        return book.get_sheet_by_index(0)
+    with CalamineWorkbook.from_path(path) as book:
+        return book.get_sheet_by_index(0, load_merged_cells=False)
 
 
 def test_formats_and_standard_input():

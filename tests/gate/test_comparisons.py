@@ -1,0 +1,103 @@
+"""Rules that set a model against a baseline, or a segment against a reference."""
+
+import polars as pl
+import pytest
+
+import fastclf as fc
+from tests.gate.common import AUC, SOUND, assert_turns_at, evaluate, outcome
+from tests.support import assert_same
+
+# Segment 1 is worse, and each cluster is one row four times over.
+WORSE = SOUND.with_columns(a=pl.when(g="1").then("b").otherwise("a"))
+CLUSTERED = pl.concat([WORSE[:900].with_row_index("user")] * 4)
+OVER = {"over": "g", "reference": "0"}
+HOW = [{}, {"level": 0.8}, {"cluster": "user"}]
+
+
+def bad_end(tests, metric):
+    return -tests["lower"].min() if metric == "roc_auc" else tests["upper"].max()
+
+
+@pytest.mark.parametrize("how", HOW, ids=str)
+@pytest.mark.parametrize("metric", ["roc_auc", "brier"])
+def test_a_margin_is_judged_at_the_bad_end_of_the_interval(metric, how):
+    ev, rule = evaluate(CLUSTERED, by="g"), {"metric": metric, **how}
+    paired = evaluate(CLUSTERED).compare(metric, baseline="a", **how)
+    assert_turns_at(ev, rule | {"baseline": "a"}, "margin", bad_end(paired, metric))
+    apart = ev.contrast(metric, **OVER, **how)
+    assert_turns_at(ev, rule | OVER, "margin", bad_end(apart, metric))
+
+
+@pytest.mark.parametrize("how", HOW, ids=str)
+def test_a_ratio_is_turned_over_where_lower_is_better(how):
+    ev = evaluate(CLUSTERED, by="g")
+    edge = ev.contrast("recall@0.5", **OVER, ratio=True, **how)["lower"].min()
+    assert_turns_at(ev, {"metric": "recall@0.5", **OVER, **how}, "min_ratio", edge)
+    edge = 1 / ev.contrast("fpr@0.5", **OVER, ratio=True, **how)["upper"].max()
+    assert_turns_at(ev, {"metric": "fpr@0.5", **OVER, **how}, "min_ratio", edge)
+
+
+@pytest.mark.parametrize("within", [None, []])
+def test_references_are_pooled_and_matched_as_asked(within):
+    ev = evaluate(WORSE, by=["g", "k"])
+    against = {"over": "g", "reference": ["0", "2"]} | (
+        {} if within is None else {"within": within}
+    )
+    assert_turns_at(ev, against, "margin", bad_end(ev.contrast("roc_auc", **against), "roc_auc"))
+    psi = ev.stability(**against).filter(g="1")["psi"]
+    assert_turns_at(ev, {"metric": "psi", **against}, "max", psi.max())
+    assert outcome(ev, {"metric": "psi", "max": 1, **against}).results.height == len(psi)
+
+
+@pytest.mark.parametrize("rule", [{"margin": 1}, {"metric": "psi", "max": 9}])
+def test_a_segment_without_a_reference_fails(rule):
+    ev = evaluate(SOUND.remove(g="0", k=3), by=["g", "k"], score="a")
+    found = outcome(ev, OVER | rule)
+    assert [*found.listed()] == [f"a [g={g}, k=3]: undefined; it has no reference" for g in "12"]
+    assert outcome(ev, OVER | rule | {"where": {"k": [1, 2]}}).passed
+    assert not outcome(evaluate(SOUND.filter(g="0"), by="g"), OVER | rule).passed
+
+
+def test_drift_needs_no_labels():
+    ev = evaluate(WORSE, label=None, by="g")
+    assert_turns_at(ev, OVER | {"metric": "psi"}, "max", ev.stability(**OVER)["psi"].max())
+    for rule in ({"min": 0.5}, OVER | {"metric": "psi", "max": 1, "min_positives": 1}):
+        with pytest.raises(fc.InputError, match="needs labels"):
+            outcome(ev, rule)
+
+
+def test_group_metrics():
+    ev = evaluate(WORSE.with_columns(user=pl.int_range(3000) % 100), by="g", group="user")
+    pooled = ev.state.pooled().values(ev.state.measures(["gauc"])[0])
+    assert_turns_at(ev, {"metric": "gauc"}, "min", pooled.min())
+    edge = -ev.compare("ndcg@k=5", baseline="a")["lower"].min()
+    rule = {"metric": "ndcg@k=5", "baseline": "a", "scope": "segments"}
+    assert_turns_at(ev, rule, "margin", edge)
+
+
+@pytest.fixture
+def client():
+    distributed = pytest.importorskip("distributed")
+    options = {"processes": False, "n_workers": 1, "dashboard_address": None}
+    with distributed.Client(**options) as client:
+        yield client
+
+
+@pytest.mark.parametrize("place", ["disk", "dask"])
+def test_rules_give_the_same_in_parts(place, request):
+    rules = [
+        {"min": 0.8},
+        {"baseline": "a", "margin": 0.1, "cluster": "user"},
+        {"baseline": "a", "margin": 0.1, "where": {"slice": "k"}},
+        {"metric": "gauc", "max_drop": 0, "scope": "segments"},
+        OVER | {"min_ratio": 0.8},
+        OVER | {"metric": "psi", "max": 0.2},
+    ]
+    data, options = WORSE.with_columns(user=pl.int_range(3000) % 50), {"group": "user"}
+    options |= {"by": "g", "slices": "k"}
+    scheduler = request.getfixturevalue("client") if place == "dask" else None
+    whole = evaluate(data, **options)
+    parted = evaluate(data, **options, memory_limit="200kB", scheduler=scheduler)
+    for rule in rules:
+        found = (outcome(ev, AUC | rule, whole.metrics()).results for ev in (whole, parted))
+        assert_same(*found)

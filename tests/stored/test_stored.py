@@ -1,0 +1,86 @@
+"""What version 0.1 wrote keeps opening, and gives the same answers.
+
+That version made every other file here from rows.csv. Never write them again.
+"""
+
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+from click.testing import CliRunner
+
+import fastclf as fc
+from fastclf.cli import main
+from tests.support import assert_same
+
+HERE = Path(__file__).parent
+METRICS = ["roc_auc", "average_precision", "brier", "recall@0.5"]
+PETS = ["cat", "dog", "fox"]
+RUNS = {
+    "plain": {"label": "y", "score": "a"},
+    "overall": {"label": "y", "score": ["a", "b"], "by": "g", "overall": True},
+    "weighted": {"label": "y", "score": "a", "by": "g", "weight": "w"},
+    "classes": {"label": "pet", "score": PETS, "classes": PETS},
+}
+every_table = pytest.mark.parametrize(
+    ("run", "suffix"), [(run, suffix) for run in RUNS for suffix in ("csv", "parquet")]
+)
+
+
+def reopened(run, suffix):
+    columns = pl.read_parquet_schema(HERE / f"counts_{run}.parquet")
+    by = [name for name in columns if name in ("g", "model", "class", "overall")]
+    roles = {"score": "score", "positives": "positives", "negatives": "negatives"}
+    return fc.evaluate_counts(HERE / f"counts_{run}.{suffix}", **roles, by=by)
+
+
+@every_table
+def test_saved_metrics_are_todays(run, suffix):
+    ev, saved = fc.evaluate(HERE / "rows.csv", **RUNS[run]), HERE / f"metrics_{run}.{suffix}"
+    scopes = {"weighted": ["segments"], "overall": ["segments", "overall"]}.get(run, ["overall"])
+    rules = [{"metric": m, "max_drop": 0, "scope": scope} for m in METRICS for scope in scopes]
+    verdict = fc.check(ev, rules, against=saved)
+    verdict.assert_passed()
+    for outcome in verdict.outcomes:
+        assert outcome.results["saved"].to_list() == pytest.approx(
+            outcome.results["value"].to_list()
+        )
+
+
+@every_table
+def test_saved_counts_give_the_saved_metrics(run, suffix):
+    found = reopened(run, suffix).metrics(*METRICS)
+    expected = pl.read_parquet(HERE / f"metrics_{run}.parquet")
+    assert_same(found[METRICS], expected[METRICS], check_row_order=False)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_saved_counts_give_intervals_unless_they_are_weighted(suffix):
+    found = reopened("plain", suffix).intervals("roc_auc", method="delong")
+    assert_same(found, pl.read_csv(HERE / "intervals_plain.csv"))
+    with pytest.raises(fc.InputError, match="weighted"):
+        reopened("weighted", suffix).intervals("roc_auc")
+    assert reopened("classes", suffix).average("roc_auc")["segments_used"].to_list() == [3]
+
+
+def test_saved_rules_give_the_saved_verdict():
+    line = [
+        "check",
+        str(HERE / "rows.csv"),
+        "--rules",
+        str(HERE / "rules.toml"),
+        "--format",
+        "json",
+    ]
+    result = CliRunner().invoke(main, line)
+    ev = fc.evaluate(HERE / "rows.csv", label="y", score=["a", "b"], by="g", pos_label=1)
+    assert (result.exit_code, result.stdout) == (1, fc.check(ev, HERE / "rules.toml").to_json())
+    saved = json.loads((HERE / "verdict.json").read_text())
+    for then, now in zip(saved["rules"], json.loads(result.stdout)["rules"], strict=True):
+        for old, new in zip(then.pop("results"), now["results"], strict=True):
+            assert [new[key] for key in ("segment", "model", "n", "status", "value")] == [
+                *(old[key] for key in ("segment", "model", "n", "status")),
+                pytest.approx(old["value"]),
+            ]
+        assert then.items() <= now.items()
