@@ -79,7 +79,9 @@ def _misses(found, truth):
     )
 
 
-def simulate(world, trials, metrics=METRICS, questions=("intervals", "compare"), **options):
+def simulate(
+    world, trials, metrics=METRICS, questions=("intervals", "compare", "contrast"), **options
+):
     """For each question and metric, the share of intervals that are wholly too `high`, or `low`.
 
     Those are shares of the intervals `given`. A contrast sets b's rows of one trial against a's of

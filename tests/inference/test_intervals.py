@@ -9,18 +9,8 @@ import fastclf as fc
 from fastclf.inference import bootstrap, draws
 from fastclf.measures.names import lookup
 from tests import oracle
+from tests.inference.common import MIXED, QUICK, evaluate, one
 from tests.support import EVERY_METRIC, assert_same, engine, engines, synthetic
-
-QUICK = {"resamples": 60}
-MIXED = ("roc_auc", "average_precision", "f1@0.5", "lift@top=0.2")
-
-
-def one(frame):
-    return frame.row(0, named=True)
-
-
-def evaluate(data, score="a", **options):
-    return fc.evaluate(data, label="y", score=score, **options)
 
 
 @given(
@@ -60,14 +50,6 @@ def test_the_sign_of_a_comparison(method):
     assert (found["model"], found["baseline"], found["difference"]) == ("a", "b", 0.25)
     if method == "delong":
         assert found["difference"] / found["std_error"] == pytest.approx(0.7071, abs=1e-4)
-
-
-def test_a_rate_at_a_threshold_gets_wilsons_interval():
-    y = np.arange(100_000) < 40_000
-    found = one(fc.evaluate_arrays(y, np.arange(100_000) % 10).intervals("recall@7"))
-    expected = stats.binomtest(12_000, 40_000).proportion_ci(method="wilson")
-    assert (found["lower"], found["upper"]) == pytest.approx(tuple(expected), abs=1e-6)
-    assert found["method"] == "delta"
 
 
 @pytest.mark.parametrize("weight", [None, "w"])

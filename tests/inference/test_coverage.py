@@ -1,0 +1,110 @@
+"""The simulation in the docs, cut short, and the bounds that it rests on."""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+import fastclf as fc
+from benchmarks.coverage import METRICS, World, simulate
+from tests.inference.common import Z, ends, evaluate, one
+
+
+def missed(found):
+    return found["high"] + found["low"]
+
+
+@pytest.mark.parametrize(
+    "world",
+    [World(600, 0.25), World(600, 0.25, sigma=0.5, grid=0.02), World(600, 0.25, cluster=10)],
+    ids=["plain", "weights and ties", "clusters"],
+)
+def test_middling_samples_are_covered_95_times_in_100(world):
+    """The limits on each are three standard errors wide of 93 and 97%."""
+    found = simulate(world, 600)
+    assert missed(found).is_between(0.01, 0.095).all(), found
+    assert missed(found).mean() == pytest.approx(0.045, abs=0.012)
+    assert found["given"].min() == 1
+
+
+@pytest.mark.parametrize(
+    "world",
+    [
+        World(100, 0.05, gap=2, worse=0.5),
+        World(100, 0.1, worse=0.3, correlation=0.95),
+        World(200, 0.1, gap=2, worse=0.3),
+        World(400, 0.075, correlation=1, shift=0.1),
+        World(400, 0.075, gap=2, correlation=1, blind=0.05),
+        World(300, 0.2, sigma=1.5, worse=0.3),
+    ],
+    ids=["5 positives", "10", "20", "shifted", "blind spot", "uneven weights"],
+)
+def test_a_worse_model_passes_at_most_4_times_in_100(world):
+    found = simulate(world, 1000, METRICS, ["compare"])
+    assert found.select(pl.max_horizontal("high", "low").max()).item() <= 0.04, found
+    assert found["given"].min() > 0.99
+
+
+@pytest.mark.parametrize(("sigma", "least"), [(1.5, 0.93), (2.5, 0.9)])
+@pytest.mark.parametrize("rows", [200, 1000])
+def test_precision_with_very_uneven_weights(sigma, least, rows):
+    found = simulate(World(rows, 0.2, sigma=sigma), 1000, ["precision@0.5"], ["intervals"])
+    assert least <= 1 - missed(found).item() <= 0.99
+    assert found["given"].item() > 0.9
+
+
+def test_a_bound_on_a_rate_that_falls_near_the_edge_of_a_grade():
+    """The grade's true false positive rate is 0.106."""
+    found = simulate(World(1000, 0.2, grid=0.5), 400, ["recall@fpr=0.1"], ["intervals", "compare"])
+    assert missed(found).max() <= 0.05
+
+
+def test_recall_at_a_precision():
+    found = simulate(
+        World(200), 600, ["recall@precision=0.4", "recall@precision=0.8"], ["intervals"]
+    )
+    assert missed(found).max() <= 0.05
+
+
+@pytest.mark.parametrize("name", ["ks", "average_precision"])
+def test_noise_lifts_a_useless_model_no_further_than_its_interval_allows(name):
+    found = simulate(World(300, gap=0), 1000, [name], ["intervals"])
+    assert found["high"].item() <= 0.04
+
+
+@pytest.mark.parametrize("hits", [0, 1, 11, 17, 18])
+@pytest.mark.parametrize("weight", [None, 3.0])
+def test_a_plain_rate_gets_wilsons_interval(hits, weight):
+    expected = tuple(stats.binomtest(hits, 18).proportion_ci(0.9, method="wilson"))
+    chosen, others = np.arange(18) < hits, np.arange(40) % 2 == 0
+    for name, y, score in [
+        ("recall@1", [True] * 18 + [False] * 40, [*chosen, *others]),
+        ("precision@1", [*chosen, *others], [True] * 18 + [False] * 40),
+        ("fpr@1", [False] * 18 + [True] * 2, [*chosen, True, False]),
+        ("selection_rate@1", [False] * 18, chosen),
+        ("accuracy@1", others[:18], others[:18] == chosen),
+    ]:
+        ev = fc.evaluate_arrays(y, np.int64(score), sample_weight=weight and [weight] * len(y))
+        assert ends(ev.intervals(name, level=0.9)) == pytest.approx(expected, abs=1e-6), name
+
+
+def test_a_rate_needs_only_its_own_class():
+    ev = fc.evaluate_arrays(np.arange(5000) < 2, np.arange(5000) % 10 / 10)
+    found = ev.intervals("fpr@0.5", "selection_rate@0.5", "recall@0.5", "lift@0.5", "fpr@recall=1")
+    assert found["lower"].is_null().to_list() == [False, False, True, True, True]
+
+
+@pytest.mark.parametrize("positives", [30, 3000])
+@pytest.mark.parametrize("lost", [0, 1, 4])
+def test_few_discordant_rows_get_poissons_score_bound(positives, lost):
+    y = np.arange(2 * positives) < positives
+    a = np.where(np.arange(2 * positives) % 2, 0.1, 0.9)
+    b = np.where(np.arange(2 * positives) < 2 * lost, 0.1, a) + 0.01
+    found = one(
+        evaluate(pl.DataFrame({"y": y, "a": a, "b": b}), ["a", "b"]).compare(
+            "recall@0.5", baseline="a"
+        )
+    )
+    most = lost + Z**2 / 2 + Z * (lost + Z**2 / 4) ** 0.5
+    assert found["lower"] * positives == pytest.approx(-most, rel=0.005 if positives > 30 else 0.07)
+    assert found["method"] == ("delta" if lost else "wilson")
