@@ -5,7 +5,7 @@ import datetime as dt
 import json
 import os
 import re
-from collections.abc import Iterator
+import threading
 from typing import Any
 
 import numpy as np
@@ -13,25 +13,42 @@ import polars as pl
 
 from fastclf.errors import InputTypeError
 
-_LENIENCE = {
+_SETTINGS = {
     "POLARS_IGNORE_TIMEZONE_PARSE_ERROR": "1",
     "POLARS_IMPORT_INTERVAL_AS_STRUCT": "1",
     "POLARS_UNKNOWN_EXTENSION_TYPE_BEHAVIOR": "load_as_extension",
 }
 
 
-@contextlib.contextmanager
-def any_arrow_type() -> Iterator[None]:
-    """Without these settings Polars panics at a schema with such a type, in any of its columns."""
-    added = {name: value for name, value in _LENIENCE.items() if name not in os.environ}
-    os.environ.update(added)
-    pl.Config.reload_env_vars()
-    try:
-        yield
-    finally:
-        for name in added:
-            os.environ.pop(name, None)
-        pl.Config.reload_env_vars()
+class _Lenience:
+    """The settings are the whole process's, so they last until the last reader has left."""
+
+    def __init__(self) -> None:
+        self._lock, self._readers, self._added = threading.RLock(), 0, set[str]()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._readers += 1
+            if missing := _SETTINGS.keys() - os.environ.keys():
+                os.environ.update({name: _SETTINGS[name] for name in missing})
+                self._added |= missing
+                pl.Config.reload_env_vars()
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._readers -= 1
+            if not self._readers:
+                while self._added:
+                    os.environ.pop(self._added.pop(), None)
+                pl.Config.reload_env_vars()
+
+
+_LENIENCE = _Lenience()
+
+
+def any_arrow_type() -> contextlib.AbstractContextManager[None]:
+    """Outside this, Polars panics at a schema with an interval or an offset in any column."""
+    return _LENIENCE
 
 
 def is_pandas(values: Any) -> bool:

@@ -15,6 +15,7 @@ from fastclf.inputs import dates
 from fastclf.inputs.labels import BLANKS
 
 _ZERO_DECIMALS = r"\.0+$"
+_TYPOGRAPHY = dict(zip("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--", strict=True))
 
 
 def needs_tidying(series: pl.Series, untyped: bool) -> bool:
@@ -24,7 +25,7 @@ def needs_tidying(series: pl.Series, untyped: bool) -> bool:
 def tidied(text: pl.Series) -> pl.Series:
     """One spelling for values that differ by padding, by Unicode form, or as '1' and '1.0' do."""
     text = text.str.strip_chars().replace("", None)
-    if text.str.len_bytes().sum() != text.str.len_chars().sum():
+    if not _is_ascii(text):
         text = text.str.normalize("NFC")
     if not text.str.contains(".0", literal=True).any():
         return text
@@ -103,10 +104,11 @@ def matching(key: pl.Series, value: Any, untyped: bool = False) -> pl.Series:
     """Which keys equal a value that a user gave. Dates, and a file's numbers, may come as text."""
     if needs_tidying(key, untyped) and value is not None:
         spellings = tidied(pl.concat([key, pl.Series(key.name, [str(value)])]))
-        for alike in _lookalikes(spellings.head(-1)):
-            if (alike.str.to_lowercase() == (spellings[-1] or "").lower()).any():
+        keys, given = spellings.head(-1), spellings.tail(1)
+        for alike in _lookalikes(keys):
+            if (alike == given).any():
                 raise InputError(f"{value!r} is ambiguous. {_describe(key.name, alike)}")
-        if (found := spellings.head(-1).eq_missing(spellings.tail(1))).any():
+        if (found := keys.eq_missing(given)).any():
             return found
     with contextlib.suppress(pl.exceptions.PolarsError, TypeError):
         wanted = pl.Series([value])
@@ -122,10 +124,10 @@ def matching(key: pl.Series, value: Any, untyped: bool = False) -> pl.Series:
 
 
 def _lookalikes(text: pl.Series) -> pl.Series:
-    """Lists of the values that differ only by letter case, or that spell one date."""
+    """Lists of the values that differ only by letter case or typography, or spell one date."""
     readings = dates.readings(text)
-    if not (lower := text.str.to_lowercase()).equals(text):
-        readings.append(pl.DataFrame({"text": text, "meaning": lower}))
+    if not (folded := _folded(text)).equals(text):
+        readings.append(pl.DataFrame({"text": text, "meaning": folded}))
     spellings = pl.col("text")
     groups = [
         frame.filter(pl.col("meaning").is_duplicated())
@@ -136,6 +138,16 @@ def _lookalikes(text: pl.Series) -> pl.Series:
         for frame in readings
     ]
     return pl.concat([pl.Series("text", dtype=pl.List(pl.String)), *groups]).sort()
+
+
+def _folded(text: pl.Series) -> pl.Series:
+    if not _is_ascii(text):
+        text = text.str.normalize("NFKC").str.replace_many(_TYPOGRAPHY)
+    return text.str.to_lowercase()
+
+
+def _is_ascii(text: pl.Series) -> bool:
+    return text.str.len_bytes().equals(text.str.len_chars())
 
 
 def _describe(name: str, alike: pl.Series) -> str:

@@ -131,6 +131,7 @@ PACKED = {
     "data.jsonl.gz": gzip.compress(DATA.write_ndjson().encode()),
     "data.zip": zipped(**{"in/a.jsonl": DATA.write_ndjson(), "__MACOSX/in/._a.jsonl": "junk"}),
     "records.json": json.dumps(DATA.to_dicts(), indent=2).encode(),
+    "wrapped.json": json.dumps({"model": "a", "rows": DATA.to_dicts()}).encode(),
     "arrays.json": json.dumps(COLUMNS).encode(),
     "pandas.json": json.dumps({k: dict(enumerate(v)) for k, v in COLUMNS.items()}).encode(),
 }

@@ -13,13 +13,14 @@ from fastclf.errors import InputError
 from fastclf.inputs.files import header
 from fastclf.inputs.files.contents import LONGEST_LINE, Contents
 from fastclf.inputs.files.table import Table, Wanted, select
+from fastclf.inputs.numbers import check_lengths
 
 _SHAPES = "JSON must be an object on each line, an array of objects, or an object of arrays"
 
 
 def open_json(contents: Contents, wanted: Wanted) -> Table | None:
     with contents.text("utf-8") as text:
-        start = text.read(LONGEST_LINE)
+        start = text.read(1 << 16) + text.readline(LONGEST_LINE) + text.read(1 << 16)
     if not start.strip("\ufeff \t\r\n"):
         return None
     if not re.search(r"}\s*\n\s*{", start):  # which no single document holds
@@ -59,7 +60,9 @@ class Document(Table):
         return max(map(len, self._columns))
 
     def scan(self, places: Mapping[str, int]) -> pl.LazyFrame:
-        return pl.LazyFrame({name: self._columns[i] for name, i in places.items()}, strict=False)
+        columns = {name: self._columns[place] for name, place in places.items()}
+        check_lengths(columns)
+        return pl.LazyFrame(columns, strict=False)
 
     def scan_quickly(self, places: Mapping[str, int], wanted: Wanted) -> pl.LazyFrame:
         return self.scan(places)
@@ -75,9 +78,10 @@ def _columns(contents: Contents) -> dict[str, list[Any]]:
         if data and all(isinstance(value, dict) for value in data.values()):  # as pandas writes
             rows = dict.fromkeys(row for column in data.values() for row in column)
             return {name: [*map(column.get, rows)] for name, column in data.items()}
-        if arrays := {name: value for name, value in data.items() if isinstance(value, list)}:
+        arrays = {name: value for name, value in data.items() if isinstance(value, list)}
+        if len(arrays) > 1:
             return arrays
-        data = [data]
+        (data,) = arrays.values() or [[data]]  # records under one name, or a lone record
     if not isinstance(data, list) or not all(isinstance(record, dict) for record in data):
         raise InputError(f"{_SHAPES}.")
     names = dict.fromkeys(name for record in data for name in record)
