@@ -36,11 +36,11 @@ def _from_stream(data: Any) -> Any:
     # DuckDB marks no order on the Arrow form of an ENUM.
     enums = {name: pl.Enum(kind.children[0][1]) for name, kind in kinds if kind.id == "enum"}
     if find_spec("pyarrow"):
-        import pyarrow as pa
+        import pyarrow as pa  # type: ignore[import-untyped]
 
         return _ArrowTable(pa.table(data), enums)
     with foreign.any_arrow_type():
-        return pl.DataFrame(data).cast(enums)  # type: ignore[arg-type]
+        return pl.DataFrame(data).cast(enums)
 
 
 class _ArrowTable:

@@ -4,9 +4,10 @@ Where it reads only some columns, Polars checks neither how wide a row is nor wh
 To cost far less than the reading, this works on masks with one bit for each byte.
 """
 
+import io
 import threading
 from collections.abc import Iterator
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def take(contents: Contents, head: Head) -> Census | None:
     return Census(sum(census.rows for census in sound), any(census.gaps for census in sound))
 
 
-def _chunks(stream: IO[bytes]) -> Iterator[bytearray]:
+def _chunks(stream: io.BufferedIOBase) -> Iterator[bytearray]:
     """Each ends at a line break outside quotes, unless none comes in reasonable time."""
     while size := stream.readinto(chunk := bytearray(_CHUNK)):
         del chunk[size:]

@@ -51,8 +51,9 @@ class Delimited(Table):
                 dtypes[place] = pl.Int64
             elif pointed or not self.semicolons:
                 dtypes[place] = pl.Float64
-        if wanted.label in places and {*self._head.cells(places[wanted.label])} <= {"0", "1"}:
-            dtypes[places[wanted.label]] = pl.Int8  # far quicker to read and to compare than text
+        label = places.get(wanted.label or "")
+        if label is not None and set(self._head.cells(label)) <= {"0", "1"}:
+            dtypes[label] = pl.Int8  # far quicker to read and to compare than text
         return select(self._scan(dtypes), places)
 
     def _scan(self, dtypes: Mapping[int, Any]) -> pl.LazyFrame:
