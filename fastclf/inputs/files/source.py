@@ -86,14 +86,13 @@ class Files(Source):
 
     def _open(self, wanted: Wanted) -> None:
         self._tables: dict[Path, Table] = {}
+        count = len(self._paths)
         for path in self._paths:
             with self._explained(path):
                 if formats.format_of(path.name) == "workbook":
                     table = formats.open_workbook(path, wanted, self._sheet)
                 else:
-                    table = formats.open_table(
-                        *self._unpack(path), wanted, self._encoding, len(self._paths)
-                    )
+                    table = formats.open_table(*self._unpack(path), wanted, self._encoding, count)
             if table:
                 self._tables[path] = table
         if not self._tables:
@@ -141,9 +140,8 @@ class Files(Source):
             places, keys = {}, []
             with self._explained(path):
                 for name in wanted.names:  # a file's own column comes before a folder of its name
-                    if header.matches(folders.columns, [name]) > header.matches(
-                        table.names, [name]
-                    ):
+                    is_own = header.matches(table.names, [name])
+                    if not is_own and header.matches(folders.columns, [name]):
                         key = folders.to_series(header.locate(name, folders.columns))
                         keys.append(pl.lit(key[i], key.dtype).alias(name))
                     else:
