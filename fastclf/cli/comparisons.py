@@ -56,7 +56,7 @@ def contrast(metrics: tuple[str, ...], ratio: bool, adjust: str, **data: Any) ->
 @_bins
 @options.table
 def stability(bins: int | None, **data: Any) -> "DataFrame":
-    """The drift (PSI) of each segment's scores from a reference's. Needs no --label."""
+    """The drift (PSI) of scores from a reference segment's. Needs no --label."""
     ev, against = load_over(data, labelled=False)
     return ev.stability(**against, bins=bins)
 
@@ -96,7 +96,7 @@ def bands(edges: str | None, bins: int | None, **data: Any) -> "DataFrame":
 @click.option("--top", default=10, show_default=True, help="The most findings to list.")
 @options.table
 def weak(**data: Any) -> "DataFrame":
-    """Search for the slices where a model is weak, beyond what chance explains."""
+    """Search for slices where a model is weak beyond chance."""
     from fastclf.api import weak_slices
 
     data["baseline"] = with_baseline(data, data["baseline"])

@@ -45,7 +45,7 @@ def _better(metric: "Metric") -> str:
     "--portable", is_flag=True, help="For any recent CPU of this family, as an image needs."
 )
 def compile_kernels(portable: bool) -> None:
-    """Compile the kernels for ordinary inputs now, so that no job waits for them."""
+    """Compile the kernels now, so that no job waits for them."""
     from fastclf.precompile import fill_cache
 
     click.echo(f"The kernels are in {fill_cache(portable)}")

@@ -131,7 +131,7 @@ def curve(kind: str, max_points: int | None, **data: Any) -> "DataFrame":
 @options.flag("--test", help="Give the tests of calibration instead, one row a segment.")
 @options.table
 def calibration(bins: int | None, strategy: str, test: bool, **data: Any) -> "DataFrame":
-    """Mean score against response rate, by bin; or tests of whether they agree."""
+    """Mean score against response rate, as a table or as tests."""
     if test:
         options.refuse(["strategy"], "does not go with --test")
         return load(data).calibration_test(**given({"bins": bins}))
@@ -144,7 +144,7 @@ def calibration(bins: int | None, strategy: str, test: bool, **data: Any) -> "Da
 @click.option("--top-k", type=int, help="Give the top-k accuracy instead.")
 @options.table
 def matrix(top_k: int | None, **data: Any) -> "DataFrame":
-    """With --class: actual against predicted class, by the highest score."""
+    """Actual against predicted class, for several --class."""
     if not data["classes"]:
         raise click.UsageError("Pass a --class for each --score. For two classes, see threshold.")
     ev = load(data)

@@ -38,7 +38,7 @@ def _write(sheet: Any, row: int, column: int, value: Any) -> None:
     limit = float("inf") if isinstance(value, float) else _LONGEST_NUMBER
     if isinstance(value, bool):
         sheet.write_boolean(row, column, value)
-    elif isinstance(value, int | float | Decimal) and abs(value) < limit:
+    elif isinstance(value, int | float | Decimal) and -limit < value < limit:
         sheet.write_number(row, column, value)
     elif len(spelt := str(value)) > LONGEST_TEXT:
         raise InputError(
