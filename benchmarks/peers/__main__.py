@@ -1,44 +1,52 @@
 """fastclf beside its peers, in one run, after checking that the answers agree.
 
-Each section prints rows for a table of docs/benchmarks.md.
+It prints the tables of docs/benchmarks.md, or the rows of the sections named.
 """
 
 import argparse
 import importlib
+import sys
 import time
 
+CONTEST = "work", "fastclf", "fastest peer", "ratio", "other peers"
+COST = "work", "time", "unit", "cost"
+
 # A section is a function. Its module is imported only if it runs, so that its peers may be absent.
+TABLES = {
+    "The whole job": (CONTEST, "processes.whole_job processes.first_run processes.report"),
+    "In a running process": (
+        CONTEST,
+        "arrays.auc arrays.drop_in arrays.bootstrap keys.segments keys.expressions slicing.slices "
+        "slicing.weak_slices keys.gauc learning.ndcg learning.accumulator learning.classes",
+    ),
+    "Other inputs": (CONTEST, "arrays.score_shapes keys.key_shapes"),
+    "What more costs": (COST, "costs.questions costs.inference costs.files costs.growth"),
+}
 SECTIONS = {
-    "whole_job": "processes",
-    "first_run": "processes",
-    "auc": "arrays",
-    "drop_in": "arrays",
-    "segments": "keys",
-    "expressions": "keys",
-    "slices": "slicing",
-    "weak_slices": "slicing",
-    "gauc": "keys",
-    "ndcg": "learning",
-    "accumulator": "learning",
-    "classes": "learning",
-    "bootstrap": "arrays",
-    "score_shapes": "arrays",
-    "key_shapes": "keys",
-    "questions": "costs",
-    "inference": "costs",
-    "files": "costs",
-    "growth": "costs",
-    "report": "processes",
+    name: (title, module)
+    for title, (_, paths) in TABLES.items()
+    for module, name in (path.split(".") for path in paths.split())
 }
 
-parser = argparse.ArgumentParser("python -m benchmarks.peers", description=__doc__)
-parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
-parser.add_argument("--wheel", help="a precompiled wheel, for whole_job to run with an empty cache")
-arguments = parser.parse_args()
-if unknown := set(arguments.sections) - set(SECTIONS):
-    parser.error(f"no such section: {', '.join(sorted(unknown))}")
-start = time.perf_counter()
-for name in arguments.sections or SECTIONS:
-    print(f"<!-- {name}, at {time.perf_counter() - start:.0f} s -->", flush=True)
-    section = getattr(importlib.import_module(f"benchmarks.peers.{SECTIONS[name]}"), name)
-    section(arguments.wheel) if name == "whole_job" else section()
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.peers", description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    parser.add_argument("--wheel", help="a precompiled wheel, for whole_job to run with no cache")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(SECTIONS):
+        parser.error(f"no such section: {', '.join(sorted(unknown))}")
+    table = None
+    for name in arguments.sections or SECTIONS:
+        title, module = SECTIONS[name]
+        if title != table:
+            table, columns = title, TABLES[title][0]
+            print(f"\n## {title}\n\n| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
+        start = time.perf_counter()
+        section = getattr(importlib.import_module(f"benchmarks.peers.{module}"), name)
+        section(*[arguments.wheel] if name == "whole_job" else [])
+        print(f"{name} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

@@ -86,4 +86,5 @@ def report():
     line = "-m fastclf report data.parquet --label y --score s --score s1 --by g"
     times = race({"": lambda: python(*line.split(), folder=folder)}, rounds=2)
     size = (folder / "report.html").stat().st_size / M
-    row(f"`fastclf report`, 2 models, 100 segments, 10M, {size:.1f} MB", show(times[""]), "", "")
+    title = f"`fastclf report`, 2 models, 100 segments, 10M, for {size:.1f} MB"
+    row(title, show(times[""]), "", "", "")

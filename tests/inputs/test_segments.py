@@ -15,8 +15,9 @@ def dense(codes):
     return np.unique(codes.values, return_inverse=True)[1]
 
 
-@pytest.fixture(autouse=True, scope="module", params=[1, 5000], ids=["kernels", "library"])
+@pytest.fixture(params=[1, 5000], ids=["kernels", "library"])
 def few(request):
+    """Small inputs go to Polars, unless the limit is lowered."""
     with mock.patch.object(segments, "_FEW", request.param):
         yield
 
@@ -39,7 +40,7 @@ endings = st.lists(st.sampled_from([b"\0", b"a", b"\xff", b"1234567"]), max_size
 @given(starts, st.lists(st.none() | endings, min_size=2, max_size=60), st.integers(0, 60))
 def test_any_bytes_in_sliced_chunks(start, ends, cut):
     whole = pl.Series([end if end is None else start + end for end in ends], dtype=pl.Binary)
-    with engine(4, thread_count=2):
+    with engine(4, thread_count=2), mock.patch.object(segments, "_FEW", 1):
         check(pl.concat([whole[cut:], whole[:cut]], rechunk=False)[1:])
 
 
@@ -68,11 +69,13 @@ def test_zeros_are_one_key_and_so_are_nans():
     check(pl.Series([-np.nan, 0.0, None, np.inf, -0.0, np.nan]), like=[2, 0, None, 1, 0, 2])
 
 
+@pytest.mark.usefixtures("few")
 def test_text_under_a_null_is_ignored():
     series = pl.Series(["a", "a text of some length", "", "b"])
     check(pl.select(pl.when(pl.Series([False, False, True, True])).then(series)).to_series())
 
 
+@pytest.mark.usefixtures("few")
 def test_untyped_text_is_tidied():
     series = pl.Series(["10", " 9", "9 ", "", None, "a"])
     check(series, untyped=True, like=[10, 9, 9, None, None, 11])
@@ -80,6 +83,7 @@ def test_untyped_text_is_tidied():
 
 @pytest.mark.parametrize("length", [1, 4, 5, 12, 13, 16, 17, 33])
 def test_texts_that_share_a_hash_stay_apart(monkeypatch, length):
+    monkeypatch.setattr(segments, "_FEW", 1)
     monkeypatch.setattr(text, "_hash", lambda texts, hashes: hashes.fill(0))
     for place in range(length):
         check(pl.Series(["a" * length, "a" * place + "b" + "a" * (length - place - 1)]))
