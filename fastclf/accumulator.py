@@ -1,6 +1,6 @@
 """Collect batches in a training or validation loop, and evaluate them exactly at its end."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,9 +12,8 @@ from fastclf.backends.scratch import Extent, Scratch
 from fastclf.engine import memory
 from fastclf.errors import InputError, InputTypeError, listing
 from fastclf.evaluation import Evaluation
-from fastclf.inputs import arrays
+from fastclf.inputs import arrays, labels
 from fastclf.inputs.columns import Column, as_column, as_series
-from fastclf.inputs.findings import Findings
 from fastclf.inputs.forked import check_polars_runs
 from fastclf.inputs.intake import intake
 from fastclf.inputs.matrix import as_matrix
@@ -65,7 +64,7 @@ class Accumulator:
     def reset(self) -> None:
         """Forget all batches. Evaluations already made stay as they are."""
         self._shape: _Shape | None = None
-        self._findings = Findings()
+        self._labels: Counter[Any] = Counter()
         self._spilled: list[Spilled] = []
         self._held: list[Batch] = []
         self._bytes = 0
@@ -83,15 +82,15 @@ class Accumulator:
         """Add one batch. If it is refused, nothing changes."""
         check_polars_runs()
         given, roles = arrays.as_columns(y_true, y_score, sample_weight, by, group, amount)
-        known = self._shape is not None and self._shape.roles == roles
-        request = (
-            self._shape.request if self._shape and known else Request(**roles, **self._options)
-        )
+        known = self._shape if self._shape and self._shape.roles == roles else None
+        request = known.request if known else Request(**roles, **self._options)
         batch = {name: _copy(values, name, request) for name, values in given.items()}
         findings = intake(batch, request).findings
+        if findings.faults:
+            raise findings.faults[0].error()
         if findings.rows:
-            findings.check_values(request)
-            self._add(_Shape(roles, request, batch), Findings(labels=findings.labels), [], [batch])
+            shape = known if known and known.fits(batch) else _Shape(roles, request, batch)
+            self._add(shape, findings.labels, [], [batch])
 
     def merge(self, other: "Accumulator") -> "Accumulator":
         """Add the batches of `other`, which stays as it is. Returns this accumulator."""
@@ -100,7 +99,7 @@ class Accumulator:
         if differing := [k for k, value in self._options.items() if other._options[k] != value]:
             raise InputError(f"The accumulators differ in {listing(differing)}. Make them alike.")
         if other._shape is not None:
-            self._add(other._shape, other._findings, other._spilled, other._held)
+            self._add(other._shape, other._labels, other._spilled, other._held)
         return self
 
     def evaluate(self) -> Evaluation:
@@ -122,18 +121,19 @@ class Accumulator:
         return vars(self) | loaded
 
     def _add(
-        self, shape: "_Shape", seen: Findings, spilled: Sequence[Spilled], held: Sequence[Batch]
+        self, shape: "_Shape", seen: Counter[Any], spilled: Sequence[Spilled], held: Sequence[Batch]
     ) -> None:
         shape = shape if self._shape is None else self._shape.joined(shape)
-        seen = self._findings + seen
-        seen.check_values(shape.request)
+        seen = self._labels + seen
+        if len(seen) > len(self._labels):
+            labels.check(seen, shape.request)
         size = self._bytes + _size(held)
         if size > (self._limit // _SHARE if self._limit else _SMALL) and self._is_full(size):
             self._scratch = self._scratch or Scratch()
             handle = self._scratch.put(_joined([*self._held, *held]))  # may fail, so it comes first
             spilled, held, size = [*spilled, (self._scratch, handle)], [], 0
             self._held = []
-        self._shape, self._findings, self._bytes = shape, seen, size
+        self._shape, self._labels, self._bytes = shape, seen, size
         self._spilled += spilled
         self._held += held
 
@@ -154,14 +154,17 @@ class _Shape:
     def schema(self) -> pl.Schema:
         return pl.DataFrame(self._example).schema
 
+    def fits(self, batch: Batch) -> bool:
+        return all(_same_dtype(column, batch[name]) for name, column in self._example.items())
+
     def joined(self, other: "_Shape") -> "_Shape":
+        if other is self:
+            return self
         if self.roles != other.roles:
             raise InputError(
                 f"This batch has {listing(other._example)}, but earlier ones had "
                 f"{listing(self._example)}. Pass the same arrays each time."
             )
-        if all(_dtype(c) == _dtype(other._example[name]) for name, c in self._example.items()):
-            return self
         for name, ours in self.schema.items():
             theirs = other.schema[name]
             if len({_kind(ours), _kind(theirs)} - {pl.Null}) > 1:
@@ -202,8 +205,8 @@ def _copy(values: Any, name: str, request: Request) -> Column:
     return column.gather(np.arange(len(column))) if isinstance(column, pl.Series) else column.copy()
 
 
-def _dtype(column: Column) -> str:
-    return str(column.dtype) if isinstance(column, pl.Series) else column.dtype.str
+def _same_dtype(a: Column, b: Column) -> bool:
+    return type(a) is type(b) and bool(a.dtype == b.dtype)
 
 
 def _kind(dtype: pl.DataType) -> Any:
@@ -222,7 +225,7 @@ def _joined(batches: Sequence[Batch]) -> Batch:
     joined: Batch = {}
     for name, first in batches[0].items():
         parts = [batch[name] for batch in batches]
-        if isinstance(first, np.ndarray) and all(_dtype(part) == _dtype(first) for part in parts):
+        if isinstance(first, np.ndarray) and all(_same_dtype(part, first) for part in parts):
             joined[name] = np.concatenate(parts)
         else:
             frames = (pl.DataFrame({name: part}) for part in parts)

@@ -16,7 +16,7 @@ from fastclf.engine.ranking import MemoryRanking, rank
 from fastclf.engine.regroup import SplitRanking, can_split
 from fastclf.errors import InputError
 from fastclf.inputs import key_values, segments
-from fastclf.inputs.intake import Batch
+from fastclf.inputs.intake import NO_KEYS, Batch
 from fastclf.inputs.request import GROUP, Grouping, Request
 
 ABILITIES = Abilities("in memory", frozenset(Ability))
@@ -37,6 +37,10 @@ class _Sorter:
 
     def __init__(self, batch: Batch, request: Request, ordered: bool) -> None:
         self.batch, self.request, self.ordered = batch, request, ordered
+        self._keys = {column.name: column for column in batch.keys}
+        if request.group and not ordered and not self._keys[GROUP].dtype.is_integer():
+            codes = segments.encode(self._keys[GROUP].to_frame(), request.untyped, ordered=False)
+            self._keys[GROUP] = pl.Series(GROUP, codes.values)  # no result shows a group's name
         self._stems: dict[Grouping, Stored] = {}
         self._columns: dict[tuple[Grouping, str], tuple[pl.Series, list[SortedCodes]] | None] = {}
 
@@ -81,7 +85,8 @@ class _Sorter:
         return self._stems[names]
 
     def _sort(self, names: Grouping) -> Stored:
-        keys, untyped = pl.DataFrame([self.batch.keys[n] for n in names]), self.request.untyped
+        keys = pl.DataFrame([self._keys[name] for name in names]) if names else NO_KEYS
+        untyped = self.request.untyped
         codes = segments.encode(keys, untyped, self.ordered or GROUP not in names)
         samples = [sample._replace(codes=codes) for sample in self.batch.samples]
         if self.batch.repeats is not None and names:
@@ -117,7 +122,7 @@ class _Sorter:
     def _column(self, stem: Grouping, name: str) -> tuple[pl.Series, list[SortedCodes]] | None:
         """A column's distinct values in order, and its codes in each model's order."""
         if (stem, name) not in self._columns:
-            series, untyped = self.batch.keys[name], self.request.untyped
+            series, untyped = self._keys[name], self.request.untyped
             codes = segments.encode(series.to_frame(), untyped)
             self._columns[stem, name] = None
             if codes.high - codes.low < MAX_CODES:

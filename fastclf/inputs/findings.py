@@ -61,16 +61,10 @@ class Findings:
             raise InputError(f"No rows are left: all {self.rows:,} have a null or NaN value.")
         if not self.used:
             raise numbers.no_weight(request.weight or " + ".join(request.counts))
-        self.check_values(request)
+        if request.label is not None:
+            labels.check(self.labels, request)
         if self.dropped:
             warn(f"Dropped {self.dropped:,} of {self.rows:,} rows for a null or NaN value.")
-
-    def check_values(self, request: Request) -> None:
-        """Raise for what no further rows could put right."""
-        if self.faults:
-            raise self.faults[0].error()
-        if self.labels:
-            labels.check(self.labels, request)
 
     def check_probabilities(self, request: Request, use: str) -> None:
         if reason := self.why_no_probabilities(request, use):

@@ -23,6 +23,8 @@ from fastclf.inputs.matrix import class_columns
 from fastclf.inputs.request import GROUP, Request
 from fastclf.inputs.scores import sortable
 
+NO_KEYS = pl.DataFrame()
+
 
 class Batch(NamedTuple):
     """One sample for each model (none if there are faults, or no rows), and their keys.
@@ -33,7 +35,7 @@ class Batch(NamedTuple):
 
     findings: Findings
     samples: Sequence[Sample] = ()
-    keys: pl.DataFrame = pl.DataFrame()
+    keys: pl.DataFrame = NO_KEYS
     origin: Array | None = None
     repeats: IntArray | None = None
 
@@ -50,7 +52,8 @@ def intake(data: Any, request: Request) -> Batch:
     if not findings.rows:
         return Batch(findings)
     findings.whole_column_key = slicing.looks_past_its_row(data, request)
-    usable, frame = checks.inspect(columns, keys.get(GROUP), request, findings), pl.DataFrame(keys)
+    usable = checks.inspect(columns, keys.get(GROUP), request, findings)
+    frame = pl.DataFrame(keys) if keys else NO_KEYS
     origin = None if usable is None else np.flatnonzero(usable)
     findings.used = findings.rows if origin is None else len(origin)
     if usable is not None and (request.by or request.slices):
