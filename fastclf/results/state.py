@@ -56,13 +56,8 @@ class State:
         return pl.concat([level.keys for level in self.levels])
 
     @property
-    def emptied(self) -> pl.DataFrame:
-        """The keys of segments that have no row left, since all were dropped or of no weight."""
-        return self.lost.drop(LOST_ROWS)
-
-    @property
     def lost(self) -> pl.DataFrame:
-        """`emptied`, with the rows that each had."""
+        """The keys of segments whose rows were all dropped or of no weight, and their rows."""
         request, keys = self.request, self.keys
         if not (self.findings.unused_keys and keys.width):
             return keys.clear().with_columns(pl.Series(LOST_ROWS, [], pl.Int64))
