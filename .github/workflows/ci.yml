@@ -25,5 +25,3 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: bash .ci/run
-        env:
-          FASTCLF_CHROMIUM: /usr/bin/google-chrome

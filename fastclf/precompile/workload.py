@@ -5,7 +5,9 @@ So every method runs on a few inputs, and every dtype goes through a few methods
 """
 
 import itertools
+import tempfile
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -59,11 +61,9 @@ def every_dtype(data: pl.DataFrame) -> None:
 def every_method(data: pl.DataFrame, **options: Any) -> None:
     ev = fc.evaluate(data, label="y", score=["a", "b"], amount="many", **options)
     for metric in dict.fromkeys(METRICS.values()):
-        if metric.family == "amount":
-            ev.metrics(*(f"{metric.name}@{point}" for point in POINTS))
-        elif metric.family != "group":
+        if metric.family != "group":
             ev.metrics(*spellings(metric, POINTS))
-            ev.intervals(*spellings(metric, POINTS[:2]), resamples=20)
+            ev.intervals(*spellings(metric, POINTS[:4]), resamples=20)
     for points in None, 100:
         ev.roc(points), ev.pr(points), ev.gains(points)
     ev.confusion(), ev.confusion(at=0.5), ev.counts(), ev.average("roc_auc")
@@ -74,6 +74,8 @@ def every_method(data: pl.DataFrame, **options: Any) -> None:
         ev.compare(baseline="a", method=method, cluster=cluster, resamples=20)
     if "by" in options:
         ev.stability("int64", 0), ev.bands(over="int64", reference=[0, 1])
+        ev.contrast(over="int64", reference=0)
+        ev.contrast("roc_auc", over="int64", reference=0, cluster="many")
 
 
 def every_layout(data: pl.DataFrame) -> None:
@@ -94,8 +96,16 @@ def every_layout(data: pl.DataFrame) -> None:
         accumulator.update(batch["y"].to_numpy(), batch["a"].to_numpy(), by=batch["int64"])
     accumulator.evaluate().scalars()
     fc.evaluate_counts(data, score="b", positives="int64", negatives="many").intervals("roc_auc")
-    spilled = fc.evaluate(data.lazy(), label="y", score=["a", "b"], by="text", memory_limit="8MB")
-    spilled.metrics(), spilled.compare("roc_auc", baseline="a")
+
+
+def every_file(data: pl.DataFrame) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "rows.csv")
+        data.write_csv(path, quote_style="non_numeric")
+        for limit, by in (None, "text"), ("8MB", "text"), ("8MB", None):
+            ev = fc.evaluate(path, label="y", score=["a", "b"], by=by, memory_limit=limit)
+            ev.metrics(), ev.lift(), ev.roc(100), ev.compare("roc_auc", baseline="a")
+            ev.intervals("roc_auc", cluster="many")
 
 
 def drop_in(data: pl.DataFrame) -> None:
@@ -125,6 +135,7 @@ def run() -> None:
         every_method(data, by="int64", weight="w", overall=True)
         every_method(data, slices=["text", "w", ("text", "int32")])
         every_layout(data)
+        every_file(data)
         drop_in(data)
 
 
