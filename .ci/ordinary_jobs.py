@@ -46,7 +46,7 @@ for rows in 500, 400_000:
     ev.bands(over="month", reference=0), ev.confusion(at="top=0.1")
     fc.check(ev, [{"metric": "roc_auc", "min": 0.5}])
     fc.weak_slices(frame, label="y", score="new", features=["age", "country"])
-    frame.group_by("country").agg(fc.expr("roc_auc", "y", "old"))
+    frame.group_by("country").agg(fc.expr("roc_auc", label="y", score="old"))
 
     accumulator = fc.Accumulator()
     for batch in np.array_split(np.arange(rows), 4):
