@@ -116,3 +116,32 @@ def simulate(
         found += [asks[name](data).with_columns(question=pl.lit(name)) for name in questions]
     by = pl.concat(found).group_by("question", "metric", maintain_order=True)
     return by.agg(pl.col("high", "low").mean(), given=pl.col("low").is_not_null().mean())
+
+
+WORLDS = {
+    "2,000 rows, 10% positive, AUC 0.76": World(),
+    "AUC 0.92": World(gap=2),
+    "weights, sigma 0.5; scores rounded to 0.02": World(sigma=0.5, grid=0.02),
+    "weights, sigma 1.5": World(sigma=1.5),
+    "100 clusters": World(cluster=20),
+    "errors correlated 0.99": World(correlation=0.99, worse=0.03),
+    "about 12 grades": World(grid=0.5),
+    "30 positives; one model is the other less 0.1": World(400, 0.075, correlation=1, shift=0.1),
+    "30 positives; blind to 5% of rows": World(400, 0.075, gap=2, correlation=1, blind=0.05),
+    "20 positives; AUC 0.76 and 0.69": World(200, worse=0.3),
+    "10 positives; AUC 0.92 and 0.86": World(100, gap=2, worse=0.5),
+    "5 positives; AUC 0.76 and 0.69": World(100, 0.05, worse=0.3),
+}
+
+if __name__ == "__main__":
+    print(
+        "| data | `intervals` cover | `compare` covers | misses on one side | `contrast` covers |"
+    )
+    print("| --- | --- | --- | --- | --- |")
+    for title, world in WORLDS.items():
+        found = simulate(world, int(sys.argv[1]) if sys.argv[1:] else 2000)
+        by_question = found.partition_by("question")
+        covered = [100 * (1 - each["high"] - each["low"]) for each in by_question]
+        single, paired, apart = (f"{each.min():.1f} to {each.max():.1f}%" for each in covered)
+        worst = by_question[1].select(pl.max_horizontal("high", "low").max()).item()
+        print(f"| {title} | {single} | {paired} | {worst:.1%} | {apart} |", flush=True)

@@ -114,7 +114,9 @@ class Fit(ABC):
         worst = self.worst
         if baseline is not None:
             # At a cut, any row might do its best for one model and its worst for the other.
-            blind = np.atleast_2d(blind).all(axis=0) | (self.measure.metric.family == "confusion")
+            blind = np.atleast_2d(blind).all(axis=0, keepdims=True) | (
+                self.measure.metric.family == "confusion"
+            )
             if not blind.any():
                 return noise
             if self.is_twin(baseline):
@@ -160,9 +162,12 @@ class RowFit(Fit):
     def noise(self, baseline: Self | None) -> Noise:
         if self.measure.recipe.influence is None:  # only resampling can tell
             return Noise.of(np.full(self.ranking.segments, np.nan))
-        sides = [self.side] if baseline is None else [self.side, baseline.side]
-        noise = spread_of(sides, self.units, self.measure.metric.closed_form == "delong")
-        return noise._replace(shift=self.bias + (0 if baseline is None else baseline.bias[::-1]))
+        delong = self.measure.metric.closed_form == "delong"
+        if baseline is None:
+            return spread_of([self.side], self.units, delong, self.bias)
+        return spread_of(
+            [self.side, baseline.side], self.units, delong, self.bias + baseline.bias[::-1]
+        )
 
     def correlation(self, reference: Self, against: IntArray) -> FloatArray:
         if self.units.clustering is None:
@@ -199,7 +204,9 @@ class OverallFit(RowFit):
         return noise._replace(variance=noise.variance + finite(np.maximum(moved * outside, 0)))
 
 
-def spread_of(sides: Sequence[Side], units: Units, delong: bool = False) -> Noise:
+def spread_of(
+    sides: Sequence[Side], units: Units, delong: bool = False, bias: FloatArray | float = 0.0
+) -> Noise:
     """Of one side's effects, less any second's. DeLong's variance centres each class apart."""
     rows = RowSums.of(sides, units.joins)
     (number, effective), reach = units.by_class, rows.reach(units.weight_change)
@@ -207,14 +214,15 @@ def spread_of(sides: Sequence[Side], units: Units, delong: bool = False) -> Nois
     if units.clustering is None:
         variances = by_class * unbiasing(number) if delong else by_class
         skew = rows.cubes[0].sum(axis=0) / squares
-        return Noise.of(variances.sum(axis=0), skew, reach, welch(variances, effective - 1))
+        return Noise.of(variances.sum(axis=0), skew, reach, welch(variances, effective - 1), bias)
     sums = units.cluster_sums(sides)
     variance = sums.squares * unbiasing(sums.clusters)
     if delong:
         variance += (sums.by_class * (unbiasing(number) - unbiasing(sums.clusters))).sum(axis=0)
     freedom = np.minimum(welch(sums.by_class, effective - 1), effective.max(axis=0) - 1)
     design_effect = np.maximum(finite(sums.squares / squares), 1)
-    return Noise.of(variance, sums.cubes / sums.squares, reach * design_effect, freedom)
+    shift = np.maximum(bias, 0) * design_effect ** (2 / 3)  # at most that, so it only widens
+    return Noise.of(variance, sums.cubes / sums.squares, reach * design_effect, freedom, shift)
 
 
 def _needed_classes(measure: Measure) -> list[int]:

@@ -15,11 +15,12 @@ import numpy as np
 from fastclf.engine.block import Block
 from fastclf.engine.jit import kernel, prefetch
 from fastclf.engine.ranking import Ranking
-from fastclf.engine.reduction import Collect, Columns, Fold
+from fastclf.engine.reduction import Columns, Fold
 from fastclf.engine.rows import label_of, row_of
 from fastclf.engine.table import Table
 from fastclf.engine.types import Array, FloatArray, IntArray
 from fastclf.measures.registry import Influence
+from fastclf.measures.steps import Gather
 
 
 class Side(NamedTuple):
@@ -126,7 +127,7 @@ def differences(fold: RowFold, side: Side, baseline: Side) -> FloatArray:
         _exchange(table.block.tags, values, stored, False)
         return fold(table.block, values)
 
-    baseline.ranking.reduce(Collect(store))
+    baseline.ranking.reduce(Gather(store))
     return np.array(side.ranking.reduce(Fold(subtract)))
 
 
@@ -138,7 +139,7 @@ def cells(side: Side, codes: Array) -> Cells:
         found = _effects(block.tags, block.weights, by_row(table, side.influence), codes)
         return table.segment_numbers(block.ends), *found
 
-    return add_up(Cells(*side.ranking.reduce(Collect(of_rows))))
+    return add_up(Cells(*side.ranking.reduce(Gather(of_rows))))
 
 
 @kernel

@@ -36,10 +36,16 @@ class Noise(NamedTuple):
         skew: FloatArray | float = 0.0,
         reach: FloatArray | float = 0.0,
         freedom: FloatArray | float = np.inf,
+        shift: FloatArray | float = 0.0,
     ) -> "Noise":
         zero, zeros = np.zeros(len(variance)), np.zeros((2, len(variance)))
         return cls(
-            variance, finite(zero + skew), finite(zeros + reach), zero + freedom, zeros, zero
+            variance,
+            finite(zero + skew),
+            finite(zeros + reach),
+            zero + freedom,
+            zeros + shift,
+            zero,
         )
 
     def take(self, segments: IntArray) -> "Noise":

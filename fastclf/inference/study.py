@@ -101,8 +101,3 @@ class Study:
             shift=shift,
             undefined=resamples - defined,
         )
-
-
-def Options(*settings):  # noqa: N802
-    """Until the command line has moved to `Settings`."""
-    return Settings(*settings[:4])

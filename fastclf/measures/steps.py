@@ -18,6 +18,12 @@ Terms = Callable[[Table], FloatArray]
 _PLACE = np.dtype([("segment", np.int64), ("key", np.int64)])
 
 
+class Gather(Collect):
+    """A `Collect` in any order, which sees the very blocks that a `Fold` does."""
+
+    in_order = False
+
+
 def finite(values: FloatArray) -> FloatArray:
     """With 0 for what is infinite or undefined."""
     return np.where(np.isfinite(values), values, 0)
@@ -57,8 +63,11 @@ def sum_steps(ends: Array, values: FloatArray) -> FloatArray:
 
 
 def remaining(terms: Terms, ranking: Ranking) -> Terms:
-    """Each term's sum from each step to the end of its segment, in whichever blocks that lies."""
-    segments, keys, *sums = ranking.reduce(Collect(partial(_continuations, terms)))
+    """Each term's sum from each step to the end of its segment, in whichever blocks that lies.
+
+    The result serves any reduction that takes blocks in any order.
+    """
+    segments, keys, *sums = ranking.reduce(Gather(partial(_continuations, terms)))
     places = _places(segments, keys)
     order = np.lexsort((keys, segments))
     running = np.pad(np.array(sums)[:, order].cumsum(axis=1), ((0, 0), (1, 0)))

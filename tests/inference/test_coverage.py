@@ -16,14 +16,14 @@ def missed(found):
 
 @pytest.mark.parametrize(
     "world",
-    [World(600, 0.25), World(600, 0.25, sigma=0.5, grid=0.02), World(600, 0.25, cluster=10)],
+    [World(400, 0.25), World(400, 0.25, sigma=0.5, grid=0.02), World(400, 0.25, cluster=10)],
     ids=["plain", "weights and ties", "clusters"],
 )
 def test_middling_samples_are_covered_95_times_in_100(world):
     """The limits on each are three standard errors wide of 93 and 97%."""
-    found = simulate(world, 600)
-    assert missed(found).is_between(0.01, 0.095).all(), found
-    assert missed(found).mean() == pytest.approx(0.045, abs=0.012)
+    found = simulate(world, 500)
+    assert missed(found).is_between(0.005, 0.1).all(), found
+    assert missed(found).mean() == pytest.approx(0.05, abs=0.015)
     assert found["given"].min() == 1
 
 

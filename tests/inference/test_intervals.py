@@ -9,7 +9,7 @@ import fastclf as fc
 from fastclf.inference import bootstrap, draws
 from fastclf.measures.names import lookup
 from tests import oracle
-from tests.inference.common import MIXED, QUICK, evaluate, one
+from tests.inference.common import MIXED, QUICK, ends, evaluate, one
 from tests.support import EVERY_METRIC, assert_same, engine, engines, synthetic
 
 
@@ -193,7 +193,7 @@ def test_draws_are_poisson(mean):
 
 
 @pytest.mark.parametrize("form", ["frame", "lazy", "file", "arrays"])
-def test_clusters_are_resampled_whole(form, tmp_path):
+def test_a_cluster_is_one_unit(form, tmp_path):
     """Five copies of each row say no more than one does, and a dropped row shifts no cluster."""
     once = synthetic(300).with_columns(user=pl.format("u{}", pl.int_range(300)), w=1.0)
     data = pl.concat([once[:1].with_columns(w=0.0, user=pl.lit(None, str)), *[once] * 5])
@@ -206,10 +206,10 @@ def test_clusters_are_resampled_whole(form, tmp_path):
     else:
         source = {"frame": data, "lazy": data.lazy(), "file": tmp_path / "data.csv"}[form]
         ev, cluster = evaluate(source, weight="w"), "user"
-    expected = evaluate(once).intervals("roc_auc", "ks", cluster="user")
-    assert_same(
-        ev.intervals("roc_auc", "ks", cluster=cluster).drop("model"), expected.drop("model")
-    )
+    expected = evaluate(once).intervals("roc_auc", "f1@0.5", "ks", cluster="user").drop("model")
+    found = ev.intervals("roc_auc", "f1@0.5", "ks", cluster=cluster).drop("model")
+    assert_same(found[:2], expected[:2])
+    assert ends(found[2]) == pytest.approx(ends(expected[2]), abs=0.005)  # its bias is approximate
     assert one(expected)["std_error"] == pytest.approx(
         one(evaluate(once).intervals("roc_auc"))["std_error"], rel=0.1
     )
