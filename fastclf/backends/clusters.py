@@ -7,8 +7,9 @@ and trusted only if those sort exactly as they did.
 import itertools
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -30,7 +31,8 @@ from fastclf.inputs.sources import Source
 CODES, VALUES, FINDINGS, DISTINCT = "codes", "values", "findings", "distinct"
 
 
-class MemoryClusters(NamedTuple):
+@dataclass(frozen=True)
+class MemoryClusters:
     source: Source
     request: Request
     rows: int
@@ -62,13 +64,15 @@ def clusters_by_run(job: Job, cluster: Any) -> tuple[list[Handle], int]:
     site, runs, source, request = job.site, job.runs, job.source, job.request
     if isinstance(cluster, str):
         tables = site.batches(source, source.widen(request, cluster), job.run_rows)
-        number, inputs = partial(_named, request, cluster), _one_each(runs, tables, cluster)
+        named = partial(_named, request, cluster)
+        tasks = (site.task(named, *both) for both in _one_each(runs, tables, cluster))
     else:
         sizes = site.compute("Reading", [site.task(_rows, run) for run in runs])
         column = given_clusters(cluster, source, sum(sizes))
         slices = map(column.slice, itertools.accumulate(sizes, initial=0), sizes)
-        number, inputs = partial(_given), zip(runs, map(site.share, slices), strict=True)
-    records = site.keep("Reading", (site.task(number, *both) for both in inputs))
+        shared = zip(runs, map(site.share, slices), strict=True)
+        tasks = (site.task(_given, *both) for both in shared)
+    records = site.keep("Reading", tasks)
     found = site.compute("Reading", [site.task(_summary, record) for record in records])
     _check(sum((findings for findings, _ in found), Findings()))
     return records, sum(distinct for _, distinct in found)

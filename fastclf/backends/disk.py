@@ -3,9 +3,10 @@
 import contextlib
 import copy
 import itertools
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -51,7 +52,7 @@ class Disk(Site):
         return list(_run(what, [self.task(_unmapped, task) for task in tasks]))
 
     def fold(self, what: str, combine: Callable[..., T], tasks: Sequence[Handle]) -> T:
-        values, total = _run(what, tasks), []
+        values, total = _run(what, tasks), list[T]()
         while some := list(itertools.islice(values, FAN_IN)):
             total = [combine(*total, *some)]
         return total[0]
@@ -85,18 +86,40 @@ class _Stored(Record):
         return len(self._extents)
 
 
+class _Running(threading.Thread):
+    """A task on a thread of its own. A pool would take none once the main thread has ended."""
+
+    def __init__(self, task: Handle) -> None:
+        super().__init__(name="fastclf")
+        self._task, self._future = task, Future[Any]()
+        self.start()
+
+    def run(self) -> None:
+        try:
+            self._future.set_result(self._task())
+        except BaseException as error:
+            self._future.set_exception(error)
+
+    def result(self) -> Any:
+        self.join()
+        try:
+            return self._future.result()
+        finally:
+            del self._future  # or an error would be in a cycle, which keeps scratch files open
+
+
 def _run(what: str, tasks: Iterable[Handle]) -> Iterator[Any]:
     """The values in order. `tasks` is drawn on only as there is room, since it may hold data."""
-    at_once, total = (
-        min(AT_ONCE, threads.get_threads()),
-        len(tasks) if isinstance(tasks, Sized) else None,
-    )
-    running: deque[Future[Any]] = deque()
-    with progress(what, total, "parts") as advance, ThreadPoolExecutor(at_once) as pool:
-        for task in tasks:
-            if len(running) == at_once:
+    at_once, running = min(AT_ONCE, threads.get_threads()), deque[_Running]()
+    with progress(what, len(tasks) if isinstance(tasks, Sized) else None, "parts") as advance:
+        try:
+            for task in tasks:
+                if len(running) == at_once:
+                    yield running.popleft().result()
+                    advance(1)
+                running.append(_Running(task))
+            while running:
                 yield running.popleft().result()
-                advance(1)
-            running.append(pool.submit(task))
-        while running:
-            yield running.popleft().result()
+        finally:
+            for thread in running:
+                thread.join()

@@ -182,23 +182,27 @@ def _deal(
     members, places = _split(bucket_of, buckets), np.empty(len(values), np.int64)
     for some in members:
         places[some] = np.arange(len(some))
-    by_side = []
-    for way, received in zip(ways, returned, strict=True):
-        found = _own_cells(way.side(run, received), clusters[CODES])
-        shares = _split(bucket_of[found.clusters], buckets)
-        found = found._replace(clusters=places[found.clusters])
-        by_side.append([Cells._make(column[share] for column in found) for share in shares])
+    by_side = [
+        _dealt_cells(way.side(run, received), clusters[CODES], bucket_of, places, buckets)
+        for way, received in zip(ways, returned, strict=True)
+    ]
     by_bucket = enumerate(zip(members, *by_side, strict=True))
     return {bucket: (values[some], sides) for bucket, (some, *sides) in by_bucket if len(some)}
 
 
-def _own_cells(own: tuple[Side, IntArray] | None, codes: Array) -> Cells:
+def _dealt_cells(
+    own: tuple[Side, IntArray] | None, codes: Array, bucket_of: Array, places: Array, buckets: int
+) -> list[Cells]:
+    """One side's cells in each bucket. A cluster's place is its number within its bucket."""
     if own is None:
-        return Cells(*np.empty((2, 0), np.int64), *np.empty((2, 0)))
-    side, numbers = own
-    found = cells(side, codes)
-    found = found._replace(segments=numbers[found.segments])
-    return Cells._make(column[found.segments >= 0] for column in found)
+        return [Cells(*np.empty((2, 0), np.int64), *np.empty((2, 0)))] * buckets
+    side, numbers = own[0], own[1]
+    found, dealt = cells(side, codes), []
+    for share in _split(bucket_of[found.clusters], buckets):
+        wanted = share[numbers[found.segments[share]] >= 0]
+        renumbered = numbers[found.segments[wanted]], places[found.clusters[wanted]]
+        dealt.append(Cells(*renumbered, found.pos[wanted], found.neg[wanted]))
+    return dealt
 
 
 def _comparable(values: pl.Series) -> pl.Series:

@@ -46,7 +46,7 @@ class Scratch:
         extent = Extent([], [])
         with self._lock, self._explained():
             self._file.seek(0, 2)
-            for data in (pickled, *(array.raw() for array in arrays)):
+            for data in (memoryview(pickled), *(array.raw() for array in arrays)):
                 self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
                 extent.starts.append(self._file.tell())
                 extent.sizes.append(self._file.write(data))

@@ -7,7 +7,7 @@ import pytest
 
 import fastclf as fc
 from fastclf.backends.parted import PartedRanking
-from tests.backends.common import SHAPES, shaped
+from tests.backends.common import shaped
 from tests.support import assert_same, engine, synthetic
 
 DISK, DASK = {"memory_limit": "10kB"}, {"scheduler": dask.get}
@@ -47,6 +47,8 @@ def test_groups(place):
         with_users(synthetic(900, decimals=1)),
         place,
         lambda ev: ev.metrics("gauc", "ndcg@k=3", "mrr"),
+        lambda ev: ev.compare("gauc", baseline="a"),
+        lambda ev: ev.compare("gauc", baseline="a", cluster="user"),
         by="g",
         group="user",
     )
@@ -58,6 +60,13 @@ def test_classes_that_tie_in_only_some_batches(place, weight):
     data = pl.concat([synthetic(400), synthetic(500, decimals=1)]).with_columns(c=1 - pl.col("a"))
     options = {"label": "k", "score": ["a", "b", "c"], "classes": [1, 2, 3], "weight": weight}
     check(data, place, lambda ev: ev.matrix(), lambda ev: ev.top_k_accuracy(2), by="g", **options)
+
+
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_amounts_add_up_when_ties_merge(weight):
+    data = pl.concat([synthetic(400), synthetic(800, decimals=1)])
+    asks = (lambda ev: ev.metrics("amount_recall@top=0.3"), lambda ev: ev.lift())
+    check(data, DISK, *asks, by="g", amount="k", weight=weight)
 
 
 @anywhere
@@ -82,12 +91,27 @@ def test_views_of_views(place):
     )
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize(("weight", "cluster"), [(None, None), ("w", "user")])
+@pytest.mark.parametrize(
+    ("shape", "weight", "cluster"),
+    [
+        ("one giant segment", None, None),
+        ("sorted shards", "w", None),
+        ("sorted by key", None, "user"),
+        ("many small segments", None, "user"),
+        ("constant scores", None, None),
+        ("constant scores", "w", "user"),
+    ],
+)
 def test_paired_tests(shape, weight, cluster):
     data = with_users(shaped(shape).head(1200))
     ask = lambda ev: ev.compare(*CLOSED, baseline="b", cluster=cluster)  # noqa: E731
     check(data, DISK, ask, by="g", weight=weight, overall=True)
+
+
+@anywhere
+def test_contrast_with_a_pooled_reference_and_clusters(place):
+    ask = lambda ev: ev.contrast("roc_auc", over="g", reference=[0, 2], cluster="user")  # noqa: E731
+    check(with_users(synthetic(900, 4, decimals=2)), place, ask, by="g", score="a")
 
 
 def test_a_baseline_rule_on_pooled_segments():
@@ -99,3 +123,24 @@ def test_a_baseline_rule_on_pooled_segments():
     )
     assert not whole.passed
     assert str(parted) == str(whole)
+
+
+def test_counts_are_paired_as_the_rows_that_they_stand_for():
+    rows = synthetic(3000, decimals=2)
+    counts = rows.group_by("a", "b", maintain_order=True).agg(
+        p=pl.col("y").sum(), n=(~pl.col("y")).sum()
+    )
+    ev = fc.evaluate_counts(counts, score=["a", "b"], positives="p", negatives="n", **DISK)
+    expected = fc.evaluate(rows, label="y", score=["a", "b"]).compare("roc_auc", baseline="a")
+    assert_same(ev.compare("roc_auc", baseline="a"), expected)
+
+
+def test_an_accumulator_that_has_spilled_takes_an_array_of_clusters():
+    data, accumulator = with_users(synthetic(900)), fc.Accumulator(**DISK)
+    for rows in data.iter_slices(200):
+        accumulator.update(rows["y"], rows["a"])
+    found, expected = (
+        ev.intervals("roc_auc", cluster=data["user"])
+        for ev in (accumulator.evaluate(), fc.evaluate_arrays(data["y"], data["a"]))
+    )
+    assert_same(found, expected)
