@@ -100,12 +100,11 @@ class _Running(threading.Thread):
         except BaseException as error:
             self._future.set_exception(error)
 
-    def result(self) -> Any:
+    def finish(self) -> Future[Any]:
         self.join()
-        try:
-            return self._future.result()
-        finally:
-            del self._future  # or an error would be in a cycle, which keeps scratch files open
+        future = self._future
+        del self._future  # or an error would be in a cycle, which keeps scratch files open
+        return future
 
 
 def _run(what: str, tasks: Iterable[Handle]) -> Iterator[Any]:
@@ -115,11 +114,11 @@ def _run(what: str, tasks: Iterable[Handle]) -> Iterator[Any]:
         try:
             for task in tasks:
                 if len(running) == at_once:
-                    yield running.popleft().result()
+                    yield running.popleft().finish().result()
                     advance(1)
                 running.append(_Running(task))
             while running:
-                yield running.popleft().result()
+                yield running.popleft().finish().result()
         finally:
             for thread in running:
-                thread.join()
+                thread.finish()
