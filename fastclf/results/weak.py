@@ -4,15 +4,14 @@ import functools
 import math
 from collections.abc import Sequence
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from fastclf.backends.abilities import Ability
 from fastclf.engine import threads
-from fastclf.engine.regroup import segment_of_each_row, subset
-from fastclf.engine.types import BoolArray
+from fastclf.engine.regroup import subset
 from fastclf.errors import InputError, unknown
 from fastclf.inference import bounds
 from fastclf.inference.noise import Noise
@@ -20,6 +19,7 @@ from fastclf.measures import Measure
 from fastclf.output.progress import progress
 from fastclf.results import uncertainty
 from fastclf.results.evidence import Evidence, Shortfall
+from fastclf.results.overlaps import Overlaps, Slice
 from fastclf.results.state import State
 
 ALPHA = 0.05  # for the whole search
@@ -29,11 +29,6 @@ LEAST_NEW = 0.15  # the share of a finding's rows that no other finding may hold
 _COLUMNS = {"n": pl.Int64, "positives": pl.Int64} | dict.fromkeys(
     ("estimate", "reference_estimate", "difference", "lower", "upper", "p_adjusted"), pl.Float64
 )
-
-
-class _Slice(NamedTuple):
-    level: int
-    segment: int
 
 
 def check_searchable(measure: Measure) -> None:
@@ -83,9 +78,7 @@ class _Search:
     def __init__(self, state: State, evidence: Evidence, min_rows: int) -> None:
         self.state, self.evidence = state, evidence
         self._noise = functools.cache(self._level_noise)
-        self._rows = functools.lru_cache(32)(self._find_rows)
-        self._parents = functools.cache(self._find_parents)
-        self._segments = functools.cache(lambda n: segment_of_each_row(state.levels[n].rankings[0]))
+        self._overlaps = Overlaps(state)
         with progress("Searching", len(state.levels), "slicings") as advance:
 
             def screen(level: int) -> Shortfall:
@@ -101,10 +94,11 @@ class _Search:
         self.tests = sum(map(np.count_nonzero, tested))
         self.z = [evidence.z(f) * mask for f, mask in zip(self.shortfalls, tested, strict=True)]
 
-    def findings(self, tests: int, top: int) -> list[_Slice]:
+    def findings(self, tests: int, top: int) -> list[Slice]:
         critical = -NormalDist().inv_cdf(ALPHA / 2 / tests)
-        can_overlap = len(self.state.levels) > 1 and Ability.SEARCH in self.state.abilities.can
-        listed: list[_Slice] = []
+        has_rows = Ability.SEARCH in self.state.abilities.can and not self.state.request.counts
+        can_overlap = len(self.state.levels) > 1 and has_rows
+        listed: list[Slice] = []
         for one in self._candidates(critical):
             if can_overlap and not self._adds_to(listed, one, critical):
                 continue
@@ -117,7 +111,7 @@ class _Search:
                 break
         return listed
 
-    def row(self, one: _Slice, tests: int) -> tuple[float, tuple[Any, ...]]:
+    def row(self, one: Slice, tests: int) -> tuple[float, tuple[Any, ...]]:
         """A finding's strength, and its `_COLUMNS`. The interval holds for the whole search."""
         found, noise, gap = self._shortfall(one), self._noise_of(one), self._gap(one)
         down, up = bounds.difference_margins(noise, 1 - ALPHA / tests)[:, 0]
@@ -131,93 +125,86 @@ class _Search:
             self._p_value(one) * tests,
         )
 
-    def _candidates(self, critical: float) -> list[_Slice]:
+    def _candidates(self, critical: float) -> list[Slice]:
         """The slices that pass the screen, best explanation first."""
-        found = []
+        found, slicings = [], self.state.request.slices
         for level, z in enumerate(self.z):
-            crossed = max(len(self._columns(level)) - len(self.state.request.by) - 1, 0)
+            crossed = len(slicings[level]) - 1 if slicings else 0
             segments = np.flatnonzero(z > critical)
             merits = np.minimum(z[segments], 1e100) ** 2 - CROSS_PENALTY * crossed
-            found += [
-                (-m, _Slice(level, s)) for m, s in zip(merits, segments.tolist(), strict=True)
-            ]
+            found += [(-m, Slice(level, s)) for m, s in zip(merits, segments.tolist(), strict=True)]
         return [one for _, one in sorted(found)]
 
-    def _stands(self, old: _Slice, new: _Slice, listed: Sequence[_Slice], critical: float) -> bool:
+    def _stands(self, old: Slice, new: Slice, listed: Sequence[Slice], critical: float) -> bool:
         """Whether a finding still adds something, now that another is listed."""
-        if not self._shared(old, new):
+        if not self._overlaps.shared(old, new):
             return True
         gap = abs(self._gap(old))
         rivals = [f for f in listed if abs(self._gap(f)) > gap or self._holds(f, old)]
         return self._adds_to(rivals, old, critical)
 
-    def _adds_to(self, listed: Sequence[_Slice], one: _Slice, critical: float) -> bool:
+    def _adds_to(self, listed: Sequence[Slice], one: Slice, critical: float) -> bool:
         """Whether it is worse than each finding that holds it, and weak outside the others."""
         holders = [other for other in listed if self._holds(other, one)]
         if not all(self._is_worse(one, holder, critical) for holder in holders):
             return False
-        rows, others = self._rows(one), (other for other in listed if other not in holders)
-        new = functools.reduce(np.greater, map(self._rows, others), rows)
-        share = np.count_nonzero(new) / np.count_nonzero(rows)
-        if share == 1 or share < LEAST_NEW:
-            return bool(share == 1)
-        z = self.evidence.z(self.evidence.screen([subset(r, new) for r in self.evidence.pool]))[0]
+        others = [f for f in listed if f not in holders and self._overlaps.shared(f, one)]
+        if not others:
+            return True
+        if self._rough_z_outside(others, one) < critical / 2:
+            return False
+        rest = functools.reduce(
+            np.greater, map(self._overlaps.rows, others), self._overlaps.rows(one)
+        )
+        if np.count_nonzero(rest) < LEAST_NEW * self._size(one):
+            return False
+        z = self.evidence.z(self.evidence.screen([subset(r, rest) for r in self.evidence.pool]))[0]
         return bool(z > critical and z / self._spread(one) > critical)
 
-    def _is_worse(self, one: _Slice, holder: _Slice, critical: float) -> bool:
+    def _rough_z_outside(self, others: Sequence[Slice], one: Slice) -> float:
+        """If the rows that it shares with a finding are as weak as that finding is on average.
+
+        One strong weakness shows in hundreds of slices, and this rules them out without a pass.
+        """
+        outermost = (f for f in others if not any(self._holds(other, f) for other in others))
+        explained = sum(self._overlaps.shared(f, one) * self._gap(f) for f in outermost)
+        left = 1 - explained / (self._size(one) * self._gap(one))
+        return float(self.z[one.level][one.segment] * left)
+
+    def _is_worse(self, one: Slice, holder: Slice, critical: float) -> bool:
         nested = self._shortfall(one).variance[0] - self._shortfall(holder).variance[0]
         gap = self.evidence.sign * (self._gap(one) - self._gap(holder))
         return bool(nested > 0 and gap > critical * self._spread(holder) * math.sqrt(nested))
 
-    def _spread(self, one: _Slice) -> float:
+    def _spread(self, one: Slice) -> float:
         """A slice's own standard error over the screening one."""
         own = abs(self._gap(one)) / math.sqrt(self._noise_of(one).variance[0])
         return float(self.z[one.level][one.segment] / own)
 
-    def _holds(self, outer: _Slice, inner: _Slice) -> bool:
+    def _holds(self, outer: Slice, inner: Slice) -> bool:
         """Whether `outer` has nearly all of `inner`'s rows, and is no mere twin of it."""
-        if outer in self._parents(inner):
+        if outer in self._overlaps.parents(inner):
             return True
-        small, large = (self._shortfall(one).sizes.sum() for one in (inner, outer))
-        most = 1 - LEAST_NEW
-        return bool(small < most * large and self._shared(outer, inner) > most * small)
-
-    def _shared(self, a: _Slice, b: _Slice) -> int:
-        return int(np.count_nonzero(self._rows(a) & self._rows(b))) if a.level != b.level else 0
-
-    def _find_rows(self, one: _Slice) -> BoolArray:
-        """By input row. A cross is what its parents share, which spares reading its own level."""
-        parts = self._parents(one)
-        covered = {name for part in parts for name in self._columns(part.level)}
-        parts = parts if covered == self._columns(one.level) else [one]
-        return functools.reduce(
-            np.logical_and, (self._segments(p.level) == p.segment for p in parts)
+        small, most = self._size(inner), 1 - LEAST_NEW
+        return (
+            small < most * self._size(outer) and self._overlaps.shared(outer, inner) > most * small
         )
 
-    def _find_parents(self, one: _Slice) -> list[_Slice]:
-        """The slices that this one is a cross of."""
-        values, found = self.state.slice_values, []
-        for level, keys in enumerate(values):
-            if self._columns(level) < self._columns(one.level):
-                own = values[one.level].slice(one.segment, 1)
-                matches = (column.eq_missing(own[column.name]).to_numpy() for column in keys)
-                found.append(_Slice(level, int(functools.reduce(np.logical_and, matches).argmax())))
-        return found
+    def _size(self, one: Slice) -> float:
+        positives, negatives = self.shortfalls[one.level].sizes[:, one.segment]
+        return float(positives + negatives)
 
-    def _columns(self, level: int) -> set[str]:
-        return set(self.state.request.groupings[level])
-
-    def _shortfall(self, one: _Slice) -> Shortfall:
+    def _shortfall(self, one: Slice) -> Shortfall:
         return Shortfall(*(values[..., [one.segment]] for values in self.shortfalls[one.level]))
 
-    def _gap(self, one: _Slice) -> float:
+    def _gap(self, one: Slice) -> float:
         found = self.shortfalls[one.level]
         return float(found.estimate[one.segment] - found.reference[one.segment])
 
-    def _p_value(self, one: _Slice) -> float:
+    def _p_value(self, one: Slice) -> float:
         return float(bounds.p_value(np.array([self._gap(one)]), self._noise_of(one))[0])
 
-    def _noise_of(self, one: _Slice) -> Noise:
+    def _noise_of(self, one: Slice) -> Noise:
         return self._noise(one.level).take(np.array([one.segment]))
 
     def _level_noise(self, level: int) -> Noise:
