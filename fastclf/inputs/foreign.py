@@ -13,34 +13,36 @@ import polars as pl
 
 from fastclf.errors import InputTypeError
 
-_SETTINGS = {
-    "POLARS_IGNORE_TIMEZONE_PARSE_ERROR": "1",
-    "POLARS_IMPORT_INTERVAL_AS_STRUCT": "1",
-    "POLARS_UNKNOWN_EXTENSION_TYPE_BEHAVIOR": "load_as_extension",
-}
+_SETTINGS = {"POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "POLARS_IMPORT_INTERVAL_AS_STRUCT"}
+_PANDAS_TYPES = ("pandas.period", "pandas.interval")
 
 
 class _Lenience:
     """The settings are the whole process's, so they last until the last reader has left."""
 
     def __init__(self) -> None:
-        self._lock, self._readers, self._added = threading.RLock(), 0, set[str]()
+        self._lock, self._readers, self._undo = threading.RLock(), 0, contextlib.ExitStack()
 
     def __enter__(self) -> None:
         with self._lock:
             self._readers += 1
-            if missing := _SETTINGS.keys() - os.environ.keys():
-                os.environ.update({name: _SETTINGS[name] for name in missing})
-                self._added |= missing
-                pl.Config.reload_env_vars()
+            if self._readers > 1:
+                return
+            self._undo.callback(pl.Config.reload_env_vars)
+            for name in _SETTINGS - os.environ.keys():
+                os.environ[name] = "1"
+                self._undo.callback(os.environ.pop, name, None)
+            pl.Config.reload_env_vars()
+            for name in _PANDAS_TYPES:  # which Polars 1 would otherwise load as bare numbers
+                with contextlib.suppress(pl.exceptions.PolarsError):  # the user has registered it
+                    pl.register_extension_type(name, pl.Extension)
+                    self._undo.callback(pl.unregister_extension_type, name)
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._readers -= 1
             if not self._readers:
-                while self._added:
-                    os.environ.pop(self._added.pop(), None)
-                pl.Config.reload_env_vars()
+                self._undo.close()
 
 
 _LENIENCE = _Lenience()
@@ -132,7 +134,7 @@ def readable(series: pl.Series) -> pl.Series:
     if not isinstance(dtype, pl.Extension):
         return series
     stored = series.ext.storage()
-    if not dtype.ext_name().startswith("pandas."):
+    if dtype.ext_name() not in _PANDAS_TYPES:
         return stored
     try:
         import pandas as pd

@@ -244,7 +244,11 @@ def keys_of(data, **options):
 @pytest.mark.parametrize("convert", [pd.DataFrame, pa.table])
 def test_pandas_keys_are_readable_and_in_their_order(kind, convert):
     keys, expected = PANDAS_KEYS[kind]
-    assert keys_of(convert(pd.DataFrame({"y": [0, 1, 1], "p": 1, "g": keys}))) == expected
+    try:
+        data = convert(pd.DataFrame({"y": [0, 1, 1], "p": 1, "g": keys}))
+    except pa.ArrowInvalid:
+        pytest.skip("this PyArrow cannot hold the column")
+    assert keys_of(data) == expected
 
 
 @pytest.mark.parametrize("kind", ["periods", "intervals", "an offset"])

@@ -70,8 +70,8 @@ def _count(head: Head, chunk: bytearray) -> Census | None:
     quoted = np.zeros_like(feeds)
     if b'"' in chunk:
         quotes = _mask(data, _QUOTE)
-        edges = separators | feeds | quotes | _mask(data, _RETURN)
-        if not mark_quoted(quotes, edges, quoted):
+        edges = separators | feeds | quotes
+        if not mark_quoted(quotes, edges, edges | _mask(data, _RETURN), quoted):
             return None
     shape = head.width if not head.pads else 1, len(head.names), head.width
     rows, gaps = count_rows(data, separators, feeds, quoted, separator, *shape)
@@ -96,24 +96,24 @@ def _ones(word: int) -> int:
 
 
 @kernel
-def mark_quoted(quotes: Array, edges: Array, quoted: Array) -> bool:
-    """Whether all quotes are closed, and each has one of the `edges` on its outer side.
+def mark_quoted(quotes: Array, before: Array, after: Array, quoted: Array) -> bool:
+    """Whether all quotes pair up, between a byte marked in `before` and one marked in `after`.
 
     text    a,"b,c",d
     quoted  ..1111...
     """
-    inside, edge_before = 0, 1
+    inside, carry = 0, 1
     for i in range(len(quotes)):
         odd = quotes[i]
         for shift in (1, 2, 4, 8, 16, 32):  # each bit becomes the parity of the quotes so far
             odd ^= odd << shift
         quoted[i] = odd ^ inside
         inside = quoted[i] >> 63
-        follows_edge = edges[i] << 1 | edge_before
-        edge_before = edges[i] >> 63 & 1
-        edge_after = edges[i + 1] << 63 if i + 1 < len(edges) else 0
-        precedes_edge = (edges[i] >> 1) & _LOW_63 | edge_after
-        if quotes[i] & ((quoted[i] & ~follows_edge) | (~quoted[i] & ~precedes_edge)):
+        following = after[i + 1] if i + 1 < len(after) else 0
+        may_open = (before[i] << 1) | carry
+        may_close = ((after[i] >> 1) & _LOW_63) | (following << 63)
+        carry = (before[i] >> 63) & 1
+        if quotes[i] & ((quoted[i] & ~may_open) | (~quoted[i] & ~may_close)):
             return False
     return not inside
 
