@@ -59,12 +59,14 @@ class GroupFit(Fit):
     def _cells(self, values: FloatArray, clusters: Array) -> Cells:
         return Cells(self.segments, clusters, values, np.zeros(len(values)))
 
-    def _sums(self, values: FloatArray, *powers: int) -> list[FloatArray]:
+    def _sums(self, values: FloatArray, *powers: int) -> FloatArray:
         """Over each segment's units: powers of `values`, signed if positive and else absolute."""
         cells = self._cells(values, self.clusters)
         segments, _, values, _ = cells if self.units.clustering is None else add_up(cells)
         terms = (values**power if power >= 0 else np.abs(values**-power) for power in powers)
-        return [np.bincount(segments, term, self.ranking.segments) for term in terms]
+        return np.array(
+            [np.bincount(segments, t, self.ranking.segments) for t in terms], np.float64
+        )
 
     @cached_property
     def sizes(self) -> Sizes:

@@ -43,10 +43,10 @@ def _margins(fit: Fit, noise: Noise, method: str, level: float) -> FloatArray:
         # A rate's variance follows from its value, so only uneven weights leave it in doubt.
         number, effective = fit.sizes
         noise = noise._replace(freedom=noise.freedom / np.maximum(1 - effective / number, 0))
-    margins = bounds.margins(noise, level, fit.room)
+    margins = bounds.margins(noise, level, fit.room) + noise.shift
     if method == "delong" or math.isinf(fit.measure.range[1]):
         margins = np.maximum(margins, bounds.scaled_margins(noise, level, fit.room))
-    return margins + noise.shift
+    return margins
 
 
 @np.errstate(all="ignore")

@@ -1,4 +1,4 @@
-"""How far a threshold that is chosen by a rate may be from the true one, beyond what slopes say."""
+"""How far the true value of a formula at a point may lie, beyond what its slopes say."""
 
 from functools import partial
 
@@ -10,15 +10,28 @@ from fastclf.engine.table import Confusion, Table
 from fastclf.engine.types import FloatArray, IntArray
 from fastclf.measures import confusion
 from fastclf.measures.best import Formula, apply
-from fastclf.measures.cuts import Selection
+from fastclf.measures.cuts import Point, Selection
 from fastclf.measures.points import RateBound
 from fastclf.measures.slopes import NEAR, entering_at, nearness, slopes_of, unit_weights
-from fastclf.measures.steps import by_step, sum_steps
+from fastclf.measures.steps import by_step, finite, sum_steps
 
 
-def bias(formula: Formula, point: RateBound, columns: Columns, ranking: Ranking) -> FloatArray:
-    """The plausible moves of the value, down and up, less the part that its variance knows."""
-    chosen = point.select(columns, ranking)
+def bias(
+    formula: Formula, point: Point, is_ratio: bool, columns: Columns, ranking: Ranking
+) -> FloatArray:
+    """A `Recipe.bias` for a formula at a point."""
+    chosen, found = point.select(columns, ranking), np.zeros((2, ranking.segments))
+    if isinstance(point, RateBound):
+        found += _jumps(formula, point, chosen, ranking)
+    if is_ratio:  # it is nearly normal in the log, and so reaches higher than its slopes say
+        slopes, units = slopes_of(formula, chosen.confusion), np.tile(unit_weights(ranking), (2, 1))
+        variance = ((slopes * units) * (slopes * chosen.confusion)).sum(axis=0)
+        found[1] += finite(2 * variance / apply(formula, chosen.confusion))
+    return found
+
+
+def _jumps(formula: Formula, point: RateBound, chosen: Selection, ranking: Ranking) -> FloatArray:
+    """The plausible moves of the threshold, in the value, less the part that its variance knows."""
     slopes = slopes_of(formula, chosen.confusion)
     worth, (_, radius, entering) = (
         slopes[:2] - slopes[2:],

@@ -13,8 +13,9 @@ from fastclf.engine.types import FloatArray
 from fastclf.errors import InputError, InputTypeError, unknown
 from fastclf.measures import amounts, jumps, slopes
 from fastclf.measures.best import Formula, apply
+from fastclf.measures.confusion import RATIO
 from fastclf.measures.cuts import Point
-from fastclf.measures.points import RateBound, Threshold, Top, parse_number, parse_point
+from fastclf.measures.points import Threshold, Top, parse_number, parse_point
 from fastclf.measures.registry import METRICS, Measure, Metric, Recipe
 
 _AT_A_POINT = ("confusion", "amount")
@@ -72,9 +73,9 @@ def bind(name: str, metric: Metric) -> Measure:
         recipe = amounts.recipe(metric.define, point)
     else:
         finish = partial(_at_point, metric.define, point)
-        recipe = Recipe(point, finish, partial(slopes.at_point, metric.define, point))
-        if isinstance(point, RateBound):
-            recipe = recipe._replace(bias=partial(jumps.bias, metric.define, point))
+        influence = partial(slopes.at_point, metric.define, point)
+        bias = partial(jumps.bias, metric.define, point, (low, high) == RATIO)
+        recipe = Recipe(point, finish, influence, bias=bias)
     return Measure(name, metric, recipe, (low, high), not isinstance(point, Threshold))
 
 

@@ -112,10 +112,14 @@ def _own_gains(table: Table) -> Columns:
     return [sum_steps(table.steps.ends, _leverage(table)[0])]
 
 
-def _precision_bias(_: Columns, ranking: Ranking) -> FloatArray:
-    """Each positive lifts the precision at its own score. Half of that estimate is sure."""
-    lift = ranking.reduce(Fold(_own_gains))[0] / effective_sizes(ranking)[0]
-    return np.array([lift, -lift / 2])
+def _precision_bias(columns: Columns, ranking: Ranking) -> FloatArray:
+    """Each positive lifts the precision at its own score, which only half lowers the upper bound.
+
+    That bound also allows for half a positive at the very top, which a few may by chance lack.
+    """
+    (lift,), missed = ranking.reduce(Fold(_own_gains)), 1 - ratio(columns, ranking)
+    bias: FloatArray = np.array([lift, (missed - lift) / 2]) / effective_sizes(ranking)[0]
+    return bias
 
 
 @register("ranking")
