@@ -55,7 +55,7 @@ def test_a_reused_buffer_and_a_reset_change_no_earlier_answer():
     [
         (([0, 1], [0.1, np.nan]), "null or NaN"),
         (([0, 1], [0.1]), "inconsistent numbers"),
-        (([1, 2], [0.1, 0.2]), "Pass pos_label"),
+        (([1, 2], [0.1, 0.2]), "more than two labels"),
         (([-1, 1], [0.1, 0.2]), "more than two labels"),
         (([0, 1], [0.1, 0.2], [1, 1]), "same arrays each time"),
     ],

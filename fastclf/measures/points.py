@@ -99,7 +99,7 @@ class RateBound(Point):
 
     @property
     def _search(self) -> Best:
-        return Best(partial(_BOUNDS[self.rate], self.bound))
+        return Best(partial(_BOUNDS[self.rate], self.bound), tolerance=SLACK)
 
     def partial(self, table: Table) -> Partial:
         return self._search.partial(table)

@@ -166,8 +166,14 @@ class _Search:
 
         One strong weakness shows in hundreds of slices, and this rules them out without a pass.
         """
-        outermost = (f for f in others if not any(self._holds(other, f) for other in others))
-        explained = sum(self._overlaps.shared(f, one) * self._gap(f) for f in outermost)
+        shared = self._overlaps.shared
+        apart: list[Slice] = []  # so that few rows are counted twice
+        for finding in others:
+            if all(
+                shared(f, finding) < LEAST_NEW * min(map(self._size, (f, finding))) for f in apart
+            ):
+                apart.append(finding)
+        explained = sum(shared(finding, one) * self._gap(finding) for finding in apart)
         left = 1 - explained / (self._size(one) * self._gap(one))
         return float(self.z[one.level][one.segment] * left)
 
