@@ -1,6 +1,7 @@
 """What fastclf raises for a caller's mistake. Any other exception is a bug."""
 
 import contextlib
+import datetime
 import difflib
 import sys
 import warnings
@@ -55,7 +56,8 @@ def check_choice(option: str, value: object, choices: Sequence[object]) -> None:
 
 
 def listing(values: Iterable[object], most: int = 10) -> str:
-    shown = [repr(value) for value in values]
+    """Dates and times are shown as the text that can be typed for them."""
+    shown = [repr(str(v) if isinstance(v, datetime.date | datetime.time) else v) for v in values]
     return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
 
 

@@ -10,12 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from fastclf.engine.ranking import Ranking
 from fastclf.errors import InputError
 from fastclf.gate.rules import Rule
 from fastclf.gate.saved import Saved
 from fastclf.inputs.findings import LOST_ROWS
 from fastclf.measures.lines import Lines, as_counts
 from fastclf.results import frames, references, uncertainty
+from fastclf.results.contrast import contrast
 from fastclf.results.metrics import metrics
 from fastclf.results.stability import stability
 from fastclf.results.state import State
@@ -63,8 +65,6 @@ class Cases:
         return self._by_interval(others, paired, "difference")
 
     def contrast(self) -> pl.DataFrame:
-        from fastclf.results.contrast import contrast
-
         rule, is_ratio = self.rule, self.rule.min_ratio is not None
         assert rule.over is not None
         found = contrast(self.state, self._ask(), rule.over, rule.reference, rule.within, is_ratio)
@@ -120,8 +120,14 @@ class Cases:
 
     def _all(self) -> pl.DataFrame:
         """With sizes: `n` to show, and `rows` and `positives` to set against a rule's minimums."""
-        sizes = frames.each(self.state, lambda ranking: Lines(self._sizes(*ranking.sizes)))
-        present = self._about(sizes, n="n", rows="n", positives="positives")
+
+        def sizes(ranking: Ranking) -> Lines:
+            (pos, neg), whole = ranking.sizes, not self.state.findings.fractional
+            return Lines({"n": as_counts(pos + neg, whole), "positives": as_counts(pos, whole)})
+
+        present = self._about(
+            frames.each(self.state, sizes), n="n", rows="n", positives="positives"
+        )
         present = present.with_columns(reason=pl.lit(None, pl.String))
         if (lost := self.state.lost).is_empty():
             return present
@@ -129,10 +135,6 @@ class Cases:
         emptied = self._of(lost, rows=LOST_ROWS, positives=LOST_ROWS)
         emptied = emptied.with_columns(n=0, reason=pl.lit(_EMPTIED))
         return pl.concat([present, emptied], how="diagonal_relaxed")
-
-    def _sizes(self, pos: np.ndarray, neg: np.ndarray) -> dict[str, np.ndarray]:
-        whole = not self.state.findings.fractional
-        return {"n": as_counts(pos + neg, whole), "positives": as_counts(pos, whole)}
 
     def _of(self, keys: pl.DataFrame, **columns: str) -> pl.DataFrame:
         """The cases of some segments."""

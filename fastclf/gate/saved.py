@@ -66,9 +66,8 @@ class Saved:
             raise NotSavedError(f"the saved table has no column {absent[0]!r}")
         if keys and not is_pooled:
             raise NotSavedError(f"the saved table is split by {listing(keys)} too")
-        if table.is_empty() or any(table[key].count() for key in keys):
-            remedy = "pooled rows: save it with overall" if is_pooled else "segments"
-            raise NotSavedError(f"the saved table has no {remedy}")
+        if any(table[key].count() for key in keys):
+            raise NotSavedError("the saved table has no pooled rows, which overall adds")
         return table
 
 

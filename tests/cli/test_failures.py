@@ -38,6 +38,7 @@ from tests.cli.common import COLUMNS, run
         (f"threshold data.csv {COLUMNS} --payoff hit=3", "tp=100,fp=-5"),
         (f"bands data.csv {COLUMNS}", "Pass --edges, or --over"),
         (f"bands data.csv {COLUMNS} --edges 0.5 --bins 3", "--bins does not go with --edges"),
+        (f"stability data.csv {COLUMNS} --over ts:year --reference 0", "has '2024-01-01'."),
         (f"matrix data.csv {COLUMNS}", "Pass a --class"),
         ("compare data.csv --label y --pos-label 2 --score a", "two or more models"),
         (f"report none.csv {COLUMNS} -o x.pdf", "print the page from a browser"),

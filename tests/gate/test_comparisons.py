@@ -55,6 +55,8 @@ def test_a_segment_without_a_reference_fails(rule):
     found = outcome(ev, OVER | rule)
     assert [*found.listed()] == [f"a [g={g}, k=3]: undefined; it has no reference" for g in "12"]
     assert outcome(ev, OVER | rule | {"where": {"k": [1, 2]}}).passed
+    across = outcome(ev, OVER | rule | {"within": []})
+    assert (across.passed, "reason" in across.results) == (True, False)
     assert not outcome(evaluate(SOUND.filter(g="0"), by="g"), OVER | rule).passed
 
 

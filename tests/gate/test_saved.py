@@ -55,9 +55,16 @@ def test_only_a_change_for_the_worse_counts(metric):
     assert outcome(good, {"metric": metric, "max_drop": 0}, now).passed
 
 
+def test_the_last_digit_is_no_drop():
+    ev = evaluate()
+    saved = ev.metrics().with_columns(pl.col("roc_auc") + 1e-15)
+    assert outcome(ev, {"max_drop": 0}, saved).passed
+
+
+@pytest.mark.parametrize("scale", [0.3, 1])
 @pytest.mark.parametrize("was", [0.9, 1.1])
-def test_a_metric_with_an_ideal_is_judged_by_its_distance(was):
-    ev, name = evaluate(score="a"), "calibration_ratio"
+def test_a_metric_with_an_ideal_is_judged_by_its_distance(was, scale):
+    ev, name = evaluate(SOUND.with_columns(pl.col("a") * scale), score="a"), "calibration_ratio"
     saved, now = pl.DataFrame({"model": "a", name: was}), ev.metrics(name)[name].item()
     assert_turns_at(ev, {"metric": name}, "max_drop", abs(now - 1) - 0.1, saved)
 
