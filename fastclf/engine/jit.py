@@ -69,7 +69,7 @@ def words_at(address: int) -> Any:
 
 def _kinds(values: tuple[Any, ...]) -> tuple[Hashable, ...]:
     """All that the machine code assumes about these arguments. Every call pays for this."""
-    kinds: list[Hashable] = []
+    kinds: list[Any] = []
     for value in values:
         if isinstance(value, ndarray):
             kinds += value.dtype, value.ndim, value.flags.num & _LAYOUT
