@@ -104,6 +104,12 @@ def _small_aucs(rows):
     return lambda: [metrics.roc_auc_score(*batch) for batch in small]
 
 
+def _clustered_compare(rows):
+    data = workloads.frame(rows, rows // 10, models=2)
+    options = workloads.columns(data) | {"by": None}
+    return lambda: fc.evaluate(data, **options).compare("roc_auc", baseline="s", cluster="g")
+
+
 def _bootstrap(rows):
     y, s, _ = workloads.arrays(rows // 25)
     return lambda: fc.evaluate_arrays(y, s).intervals("roc_auc", method="bootstrap", resamples=200)
@@ -134,6 +140,9 @@ JOBS = {
     "calibration_test": _on_frame(lambda ev: ev.calibration_test()),
     "whole_job": _whole_job,
     "paired_delong": _on_frame(lambda ev: ev.compare("roc_auc", baseline="s"), models=2),
+    "default_compare": _on_frame(lambda ev: ev.compare(baseline="s"), models=2),
+    "clustered_compare": _clustered_compare,
+    "contrast": _on_frame(lambda ev: ev.contrast("roc_auc", over="g", reference=0), 10_000),
     "bootstrap": _bootstrap,
     "expression": _expression,
     "small_aucs": _small_aucs,
