@@ -126,7 +126,8 @@ def matching(key: pl.Series, value: Any, untyped: bool = False) -> pl.Series:
 def _lookalikes(text: pl.Series) -> pl.Series:
     """Lists of the values that differ only by letter case or typography, or spell one date."""
     readings = dates.readings(text)
-    if not (folded := _folded(text)).equals(text):
+    folded = _folded(text)
+    if not folded.equals(text) and folded.hash().n_unique() < len(text):  # quick for a million ids
         readings.append(pl.DataFrame({"text": text, "meaning": folded}))
     spellings = pl.col("text")
     groups = [
