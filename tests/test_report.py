@@ -106,7 +106,7 @@ def test_a_small_and_very_weak_segment_comes_first(report, option):
     thinner = synthetic(200, 20, seed=2).with_columns(g=pl.format("tiny{}", "g"))
     assert bad["y"].sum() < 30
     page = report(pl.concat([data, bad, thinner]), **{option: "g"})
-    assert "bad” is weak for a." in page["findings"]
+    assert "bad” is weak." in page["findings"]
     assert re.findall(r"bad|shop", page["weakest"]) == ["bad"]
     assert "21 of 25" in page["weakest"]
 
@@ -132,8 +132,8 @@ def calibrated(size):
 @pytest.mark.parametrize(
     ("score", "fault"),
     [
-        (pl.col("a") / 2, r"a predicts 12\.\d% positive where 2\d\.\d% are"),
-        (pl.col("a") / 2 + 0.125, "a is too timid"),
+        (pl.col("a") / 2, r"average 12\.\d% against 2\d\.\d% observed"),
+        (pl.col("a") / 2 + 0.125, "are too timid"),
     ],
 )
 def test_miscalibration(report, score, fault):

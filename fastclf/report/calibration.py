@@ -18,49 +18,56 @@ def calibration(subject: Subject) -> Iterator[Section]:
     section.lead = f"Scores read as probabilities, on {subject.pooling}."
     with section.unless_refused():
         rows = calibration_test(state).rows(named=True)
-        faults = [_faults(row, len(rows)) for row in rows]
+        results = [_result(row, len(rows)) for row in rows]
         cells = [
             [
                 subject.label(row[subject.noun]),
-                Cell("off", tone="bad") if found else "close",
+                result,
                 percent(row["expected"] / row["n"]),
                 percent(row["observed"] / row["n"]),
                 parts.number(row["slope"]),
                 parts.p_value(row["spiegelhalter_p"]),
                 parts.p_value(row["hosmer_lemeshow_p"]),
             ]
-            for row, found in zip(rows, faults, strict=True)
+            for row, result in zip(rows, results, strict=True)
         ]
         tests = ["slope", "Spiegelhalter p", "Hosmer-Lemeshow p"]
         section.tables.append(
             Table([subject.noun, "result", "predicted", "observed", *tests], cells)
         )
         section.notes.append(
-            f"Scores are off if a test rejects them, and the predicted rate or the slope is also "
-            f"wrong by over {TOLERANCE:.0%}. The ideal slope is 1."
+            f"Scores are close if the predicted rate and the slope, ideally 1, are right to within "
+            f"{TOLERANCE:.0%}. Otherwise they are off if a test rejects them, or else unclear."
         )
-        section.findings += _finding(subject, rows, faults)
+        pairs = zip(rows, results, strict=True)
+        if off := [row for row, result in pairs if result.tone == "bad"]:
+            section.findings.append(_finding(subject, off))
     yield section
 
 
-def _faults(row: Row, models: int) -> list[str]:
-    """What is wrong, in words. The tests share one chance of a false alarm."""
-    level = row["jeffreys_p"]
-    tests = level and 2 * min(level, 1 - level), row["spiegelhalter_p"], row["hosmer_lemeshow_p"]
-    if not any(p is not None and p * len(tests) * models < ALPHA for p in tests):
-        return []
+def _faults(row: Row) -> list[str]:
     found, predicted, observed = [], row["expected"] / row["n"], row["observed"] / row["n"]
     if abs(predicted - observed) > TOLERANCE * min(observed, 1 - observed):
-        found.append(f"predicts {percent(predicted)} positive where {percent(observed)} are")
+        found.append(f"average {percent(predicted)} against {percent(observed)} observed")
     if row["slope"] is not None and abs(row["slope"] - 1) > TOLERANCE:
         kind = "timid" if row["slope"] > 1 else "extreme"
-        found.append(f"is too {kind} (slope {row['slope']:.2f})")
+        found.append(f"are too {kind} (slope {row['slope']:.2f})")
     return found
 
 
-def _finding(subject: Subject, rows: Sequence[Row], faults: list[list[str]]) -> Iterator[Finding]:
-    pairs = zip(rows, faults, strict=True)
-    if off := {subject.name(row[subject.noun]): found for row, found in pairs if found}:
-        details = [f"{name} {listing(found)}" for name, found in off.items()]
-        claim = f"The probabilities of {listing([*off])} are miscalibrated."
-        yield Finding("bad", claim, "; ".join(details[:3]) + ".")
+def _result(row: Row, models: int) -> Cell:
+    """All the tests of all the models share one chance of a false alarm."""
+    if not _faults(row):
+        return Cell("close")
+    level = row["jeffreys_p"]
+    tests = level and 2 * min(level, 1 - level), row["spiegelhalter_p"], row["hosmer_lemeshow_p"]
+    rejected = any(p is not None and p * len(tests) * models < ALPHA for p in tests)
+    return Cell("off", tone="bad") if rejected else Cell("unclear")
+
+
+def _finding(subject: Subject, off: Sequence[Row]) -> Finding:
+    whose = subject.whose(*(row[subject.noun] for row in off))
+    details = [
+        f"The scores{subject.whose(row[subject.noun])} {listing(_faults(row))}." for row in off[:2]
+    ]
+    return Finding("bad", f"The probabilities{whose} are miscalibrated.", " ".join(details))

@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 
 from fastclf.engine.types import BoolArray, IntArray
-from fastclf.errors import InputError
 from fastclf.plot import words
 from fastclf.report import parts
 from fastclf.report.axis import Axis
 from fastclf.report.parts import Cell, Finding, Row, Section, Table, listing, number
 from fastclf.report.subject import ALPHA, CHART, Subject, plot, verdict
 from fastclf.results import periods, references, uncertainty
+from fastclf.results.contrast import contrast
 from fastclf.results.estimates import estimates
 from fastclf.results.stability import stability
 from fastclf.results.state import State
@@ -105,10 +105,6 @@ def _measure(subject: Subject, state: State, axis: Axis, section: Section) -> li
         for entry, row in matched(estimates(state, [subject.lead])):
             entry.estimate = row
         with section.unless_refused():
-            try:
-                from fastclf.results.contrast import contrast
-            except ImportError:
-                raise InputError("Contrasts are not available.") from None
             ask = uncertainty.Ask([subject.lead])
             for entry, row in matched(contrast(state, ask, axis.key, axis.reference)):
                 entry.change = row
@@ -159,7 +155,7 @@ def _decay(subject: Subject, entries: Sequence[_Entry], base: str) -> Iterator[F
         metric = words.heading(words.metric(subject.lead.name))
         yield Finding(
             "bad",
-            f"{metric} of {subject.name(entry.model)} is worse in {entry.name} than in {base}.",
+            f"{metric}{subject.whose(entry.model)} is worse in {entry.name} than in {base}.",
             f"{number(row['estimate'])} against {number(row['reference_estimate'])}."
             + _also(subject, [other for other, _ in worse if other is not entry]),
         )
@@ -170,7 +166,7 @@ def _drift(subject: Subject, entries: Sequence[_Entry], base: str) -> Iterator[F
         entry, *others = sorted(drifted, key=lambda entry: -(entry.psi or 0))
         yield Finding(
             "bad",
-            f"The scores of {subject.name(entry.model)} have drifted from {base}.",
+            f"The scores{subject.whose(entry.model)} have drifted from {base}.",
             f"PSI is {number(entry.psi)} in {entry.name}.{_also(subject, others)}",
         )
     elif found := [entry.psi for entry in entries if entry.psi is not None]:
@@ -180,5 +176,5 @@ def _drift(subject: Subject, entries: Sequence[_Entry], base: str) -> Iterator[F
 
 
 def _also(subject: Subject, entries: Sequence[_Entry]) -> str:
-    names = [f"{subject.name(entry.model)} in {entry.name}" for entry in entries]
+    names = [f"in {entry.name}{subject.whose(entry.model, link='for')}" for entry in entries]
     return f" Likewise {listing(names)}." if names else ""

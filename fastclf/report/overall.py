@@ -62,7 +62,7 @@ def _standing(subject: Subject, rows: Sequence[Row]) -> Iterator[Finding]:
         return  # the comparison gives both values
     metric, best, worst = words.metric(subject.lead.name), defined[0], defined[-1]
     if best is worst:
-        claim = f"The {metric} of {subject.name(best[subject.noun])} is {number(best['estimate'])}."
+        claim = f"The {metric}{subject.whose(best[subject.noun])} is {number(best['estimate'])}."
         detail = "" if best["lower"] is None else f"Its 95% interval is {parts.interval(best)}."
         yield Finding("plain", claim, detail)
     else:
@@ -76,10 +76,9 @@ def _backwards(subject: Subject, aucs: Sequence[Row]) -> Iterator[Finding]:
     defined = [row for row in aucs if row["estimate"] is not None]
     rows = [row for row in defined if (row["upper"] or row["estimate"]) < 0.5]
     if rows:
-        names = listing([subject.name(row[subject.noun]) for row in rows])
         yield Finding(
             "bad",
-            f"The scores of {names} rank backwards.",
+            f"The scores{subject.whose(*(row[subject.noun] for row in rows))} rank backwards.",
             f"An AUC of {listing([number(row['estimate']) for row in rows])} is worse than the 0.5 "
             "of a coin toss. Check which label is positive, and which end of the score.",
         )

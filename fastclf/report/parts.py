@@ -101,5 +101,7 @@ def listing(names: Sequence[str], most: int = 3) -> str:
     >>> listing(["a"]), listing(["a", "b", "c"]), listing(["a", "b", "c", "d", "e"])
     ('a', 'a, b and c', 'a, b, c and 2 more')
     """
-    *first, last = names if len(names) <= most else [*names[:most], f"{len(names) - most:,} more"]
+    *first, last = (
+        names if len(names) <= most + 1 else [*names[:most], f"{len(names) - most:,} more"]
+    )
     return f"{', '.join(first)} and {last}" if first else last

@@ -37,6 +37,8 @@ def weak(subject: Subject) -> Iterator[Section]:
         else:
             claim = f"No {kind} is clearly weaker than the whole."
             section.findings.append(Finding("good", claim, _worst(subject) or section.lead))
+    if section.tables and len(state.levels) > 1:
+        section.notes.append("A slice that is weak only through one of these is left out.")
     if section.tables and subject.lead.order_only:
         section.notes.append(
             f"Splitting rows by something that a model relies on can lower {metric} by itself. "
@@ -77,7 +79,9 @@ def _weak_finding(subject: Subject, names: Sequence[str], rows: Sequence[Row]) -
     )
     if others:
         detail += f" Also weak: {listing([f'“{other}”' for other in others])}."
-    return Finding("bad", f"“{name}” is weak for {subject.name(first[subject.noun])}.", detail)
+    return Finding(
+        "bad", f"“{name}” is weak{subject.whose(first[subject.noun], link='for')}.", detail
+    )
 
 
 def _worst(subject: Subject) -> str:
@@ -88,7 +92,7 @@ def _worst(subject: Subject) -> str:
     model, segment = divmod(int(np.nanargmin(merit(subject.lead, values))), state.keys.height)
     return (
         f"The worst {words.metric(subject.lead.name)} is {number(values[model, segment])}, in "
-        f"“{words.segments(state.keys)[segment]}” for {subject.name(state.models[model])}, "
+        f"“{words.segments(state.keys)[segment]}”{subject.whose(state.models[model], link='for')}, "
         "which chance could explain."
     )
 

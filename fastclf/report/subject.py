@@ -86,6 +86,10 @@ class Subject:
     def name(self, model: Any) -> str:
         return "class " * bool(self.request.classes) + words.value(model)
 
+    def whose(self, *models: Any, link: str = "of") -> str:
+        """Such as " of champion". A lone model goes without saying."""
+        return f" {link} {listing([*map(self.name, models)])}" if len(self.state.models) > 1 else ""
+
     def label(self, model: Any) -> Cell:
         colours = dict(zip(self.shown.models, COLOURS, strict=False))
         return Cell(words.value(model), colour=colours.get(model, ""))
