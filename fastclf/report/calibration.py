@@ -21,7 +21,7 @@ def calibration(subject: Subject) -> Iterator[Section]:
         results = [_result(row, len(rows)) for row in rows]
         cells = [
             [
-                subject.label(row[subject.noun]),
+                subject.label(subject.model_of(row)),
                 result,
                 percent(row["expected"] / row["n"]),
                 percent(row["observed"] / row["n"]),
@@ -66,8 +66,9 @@ def _result(row: Row, models: int) -> Cell:
 
 
 def _finding(subject: Subject, off: Sequence[Row]) -> Finding:
-    whose = subject.whose(*(row[subject.noun] for row in off))
+    whose = subject.whose(*(subject.model_of(row) for row in off))
     details = [
-        f"The scores{subject.whose(row[subject.noun])} {listing(_faults(row))}." for row in off[:2]
+        f"The scores{subject.whose(subject.model_of(row))} {listing(_faults(row))}."
+        for row in off[:2]
     ]
     return Finding("bad", f"The probabilities{whose} are miscalibrated.", " ".join(details))

@@ -99,7 +99,7 @@ def _measure(subject: Subject, state: State, axis: Axis, section: Section) -> li
 
     def matched(frame: pl.DataFrame) -> Iterator[tuple[_Entry, Row]]:
         for row in frame.rows(named=True):
-            yield entries[repr(row[axis.key]), row[subject.noun]], row
+            yield entries[repr(row[axis.key]), subject.model_of(row)], row
 
     if subject.ranked:
         for entry, row in matched(estimates(state, [subject.lead])):

@@ -100,6 +100,6 @@ def _short(scores: pl.Series) -> pl.Series:
 
 
 def _each_model(subject: Subject) -> list[State]:
-    """Apart, so that each model's scores keep their own dtype."""
+    """Those with rows of both kinds; apart, so that each one's scores keep their own dtype."""
     state = subject.shown_pooled
-    return [state.of_models([model]) for model in range(len(state.models))]
+    return [state.of_models([m]) for m, sizes in enumerate(state.sizes()) if sizes.all()]

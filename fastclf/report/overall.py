@@ -18,7 +18,9 @@ def headline(subject: Subject) -> Iterator[Section]:
         return
     state, measures = subject.pooled, subject.measures
     asked = state.measures([*(m.name for m in measures), "roc_auc"])
-    found = {(r[subject.noun], r["metric"]): r for r in estimates(state, asked).rows(named=True)}
+    found = {
+        (subject.model_of(r), r["metric"]): r for r in estimates(state, asked).rows(named=True)
+    }
     models = [state.models[m] for m in subject.foremost(LISTED)]
     rows = [
         [subject.label(model), *(parts.estimate(found[model, m.name]) for m in measures)]
@@ -62,12 +64,15 @@ def _standing(subject: Subject, rows: Sequence[Row]) -> Iterator[Finding]:
         return  # the comparison gives both values
     metric, best, worst = words.metric(subject.lead.name), defined[0], defined[-1]
     if best is worst:
-        claim = f"The {metric}{subject.whose(best[subject.noun])} is {number(best['estimate'])}."
+        claim = (
+            f"The {metric}{subject.whose(subject.model_of(best))} is {number(best['estimate'])}."
+        )
         detail = "" if best["lower"] is None else f"Its 95% interval is {parts.interval(best)}."
         yield Finding("plain", claim, detail)
     else:
         ends = [
-            f"{number(r['estimate'])} for {subject.name(r[subject.noun])}" for r in (best, worst)
+            f"{number(r['estimate'])} for {subject.name(subject.model_of(r))}"
+            for r in (best, worst)
         ]
         yield Finding("plain", f"{words.heading(metric)} runs from {ends[0]} to {ends[1]}.")
 
@@ -78,7 +83,7 @@ def _backwards(subject: Subject, aucs: Sequence[Row]) -> Iterator[Finding]:
     if rows:
         yield Finding(
             "bad",
-            f"The scores{subject.whose(*(row[subject.noun] for row in rows))} rank backwards.",
+            f"The scores{subject.whose(*(subject.model_of(row) for row in rows))} rank backwards.",
             f"An AUC of {listing([number(row['estimate']) for row in rows])} is worse than the 0.5 "
             "of a coin toss. Check which label is positive, and which end of the score.",
         )

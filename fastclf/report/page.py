@@ -11,7 +11,17 @@ from altair.utils.schemapi import debug_mode
 from fastclf.errors import InputError, warn
 from fastclf.inputs.request import names
 from fastclf.output import atomic
-from fastclf.report import axis, calibration, changes, classes, cutoffs, overall, segments, settings
+from fastclf.report import (
+    axis,
+    calibration,
+    changes,
+    classes,
+    cutoffs,
+    overall,
+    segments,
+    settings,
+    weakness,
+)
 from fastclf.report.renderer import renderer
 from fastclf.report.subject import Subject
 from fastclf.results.state import State
@@ -23,7 +33,7 @@ SECTIONS = (
     cutoffs.charts,
     calibration.calibration,
     changes.changes,
-    segments.weak,
+    weakness.weak,
     segments.largest,
     cutoffs.sliders,
     cutoffs.deciles,

@@ -32,8 +32,8 @@ def settings(subject: Subject) -> Iterator[Section]:
     request, findings = subject.request, subject.state.findings
     positive = "1 or true" if request.pos_label is None else str(request.pos_label)
     scores = [
-        name + " (lower is more positive)" * (not ranking.scale.higher_is_positive)
-        for name, ranking in zip(request.scores, subject.pooled.levels[0].rankings, strict=True)
+        name + " (lower is more positive)" * (not rising)
+        for name, rising in zip(request.score_names, request.directions, strict=True)
     ]
     facts = {
         "Data": _source(subject),

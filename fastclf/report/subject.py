@@ -31,7 +31,7 @@ class Subject:
         if baseline is not None and baseline not in state.models:
             raise unknown("baseline", baseline, map(str, state.models))
         self.baseline = state.models[0] if baseline is None else baseline
-        self.axis = axis
+        self.axis, self.kind = axis, "slice" if state.request.slices else "segment"
         self.request, self.noun = state.request, state.request.model_column
         self.measures = state.measures(metrics) if metrics or state.request.labelled else []
         self.state, self.pooled = state, state.pooled()
@@ -94,9 +94,15 @@ class Subject:
         colours = dict(zip(self.shown.models, COLOURS, strict=False))
         return Cell(words.value(model), colour=colours.get(model, ""))
 
+    def model_of(self, row: Row) -> Any:
+        """With one score column, a column named `model` may be a key of the user's."""
+        return row[self.noun] if len(self.state.models) > 1 else self.state.models[0]
+
     def by_model(self, frame: pl.DataFrame) -> dict[Any, list[Row]]:
-        parts = frame.partition_by(self.noun, as_dict=True)
-        return {model: list(part.rows(named=True)) for (model,), part in parts.items()}
+        found: dict[Any, list[Row]] = {}
+        for row in frame.rows(named=True):
+            found.setdefault(self.model_of(row), []).append(row)
+        return found
 
 
 def plot(state: State) -> Plot:

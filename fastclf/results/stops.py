@@ -30,7 +30,7 @@ def widest_gap(state: State, rates: Mapping[str, str]) -> pl.DataFrame:
 
 def bin_ends(state: State, lift: pl.DataFrame) -> pl.DataFrame:
     """A table of bins with the `threshold` at which each ends, by its own model's direction."""
-    rising = [ranking.scale.higher_is_positive for ranking in state.levels[0].rankings]
+    rising = state.request.directions
     high = pl.col(state.request.model_column).replace_strict(
         state.models, rising, default=rising[0]
     )
@@ -69,13 +69,15 @@ def _thinned(keys: IntArray, c: Confusion, grid: int) -> Columns:
 
 def _answers(c: Confusion, targets: FloatArray) -> IntArray:
     """The steps that best meet each target, as operating points define that."""
-    recall, fpr, share, precision, f1 = (
-        np.nan_to_num(curves.rate(name)(c), copy=False)
-        for name in ("recall", "fpr", "selection_rate", "precision", "f1")
+    gaining = np.flatnonzero(np.diff(c.tp, prepend=-1))  # only these are ever best by a rate
+    of_gaining = Confusion(*(cell[gaining] for cell in c))
+    recall, fpr, precision, f1 = (
+        curves.rate(name)(of_gaining) for name in ("recall", "fpr", "precision", "f1")
     )
     low, high = targets * (1 - SLACK), targets * (1 + SLACK)
     reachable = np.maximum.accumulate(precision[::-1])  # from the lenient end
     last = [fpr.searchsorted(high, "right") - 1, len(fpr) - 1 - reachable.searchsorted(low)]
     strictest = recall.searchsorted(recall[np.concatenate(last)])  # of those with the same recall
-    found = strictest, recall.searchsorted(low), share.searchsorted(high, "right") - 1
-    return np.unique(np.concatenate([*found, [f1.argmax()]]).clip(0, len(fpr) - 1))
+    by_rate = np.concatenate([strictest, recall.searchsorted(low), [f1.argmax()]])
+    by_share = (c.tp + c.fp).searchsorted(high * sum(cell[0] for cell in c), "right") - 1
+    return np.union1d(gaining.take(by_rate, mode="clip"), by_share.clip(0))

@@ -1,0 +1,133 @@
+"""The section on the segments, or slices, that are weak beyond doubt."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from fastclf.plot import words
+from fastclf.report import parts
+from fastclf.report.parts import Cell, Finding, Row, Section, Table, listing, number
+from fastclf.report.subject import Subject
+from fastclf.results import uncertainty
+from fastclf.results.estimates import merit
+from fastclf.results.weak import weak_segments
+
+THIN = 30  # a segment with fewer of either class is thin
+LISTED = 10
+_FEW = 20  # segments, for the worst to be named though it is not weak
+
+
+def weak(subject: Subject) -> Iterator[Section]:
+    state, kind = subject.state, subject.kind
+    if state.keys.height < 2 or not subject.ranked:
+        return
+    metric, section = words.metric(subject.lead.name), Section("weakest", f"Weak {kind}s")
+    with section.unless_refused():
+        found = weak_segments(state, subject.lead, top=LISTED)
+        section.lead = (
+            f"{'These have' if found.height else 'None has'} a worse {metric} than all rows by "
+            f"more than chance, allowing for a search of {state.keys.height:,} {kind}s."
+        )
+        if found.height:
+            section.lead += f" The strongest evidence comes first, and at most {LISTED} are listed."
+            section.tables.append(_table(subject, found, "on all rows"))
+            section.findings.append(_weak_finding(subject, found))
+        else:
+            claim = f"No {kind} is clearly weaker than the whole."
+            section.findings.append(Finding("good", claim, _worst(subject) or section.lead))
+        if found.height and subject.lead.order_only:
+            section.notes.append(
+                f"Splitting rows by something that a model relies on can lower {metric} by itself."
+            )
+        if (found := _setbacks(subject)).height:
+            baseline = subject.name(subject.baseline)
+            caption = f"Worse than {baseline} here, though not on all rows"
+            section.tables.append(_table(subject, found, baseline)._replace(caption=caption))
+            section.findings.append(_setback_finding(subject, found))
+    if section.tables and len(state.levels) > 1:
+        section.notes.append("A slice that is weak only through one of these is left out.")
+    section.notes += _thin(subject)
+    yield section
+
+
+def _setbacks(subject: Subject) -> pl.DataFrame:
+    """Where a challenger that looks as good as the baseline on all rows is worse than it."""
+    state = subject.shown
+    if uncertainty.why_no_pairing(state):
+        return pl.DataFrame()
+    merits = merit(subject.lead, subject.pooled_values)
+    rivals = np.flatnonzero(merits >= merits[state.models.index(subject.baseline)]).tolist()
+    if len(rivals) < 2:
+        return pl.DataFrame()
+    return weak_segments(state.of_models(rivals), subject.lead, subject.baseline, top=LISTED)
+
+
+def _names(subject: Subject, found: pl.DataFrame) -> list[str]:
+    return words.segments(found.select(subject.state.key_names))
+
+
+def _table(subject: Subject, found: pl.DataFrame, against: str) -> Table:
+    columns = [subject.kind, "rows", "positives", words.metric(subject.lead.name), against]
+    cells: list[list[Cell | str]] = [
+        [
+            Cell(name, subject.whose(subject.model_of(row), link="for").strip()),
+            *(parts.count(row[column]) for column in ("n", "positives")),
+            Cell(number(row["estimate"]), tone="bad"),
+            number(row["reference_estimate"]),
+            parts.difference(row),
+            parts.p_value(row["p_adjusted"]),
+        ]
+        for name, row in zip(_names(subject, found), found.rows(named=True), strict=True)
+    ]
+    return Table([*columns, "difference", "adjusted p"], cells)
+
+
+def _weak_finding(subject: Subject, found: pl.DataFrame) -> Finding:
+    first, (name, *others) = found.row(0, named=True), dict.fromkeys(_names(subject, found))
+    detail = _values(subject, first) + " on all rows."
+    if others:
+        detail += f" Also weak: {listing([f'“{other}”' for other in others])}."
+    whose = subject.whose(subject.model_of(first), link="for")
+    return Finding("bad", f"“{name}” is weak{whose}.", detail)
+
+
+def _setback_finding(subject: Subject, found: pl.DataFrame) -> Finding:
+    first, name = found.row(0, named=True), _names(subject, found)[0]
+    model, baseline = subject.name(subject.model_of(first)), subject.name(subject.baseline)
+    more = " It is not the only such case." if found.height > 1 else ""
+    claim = f"In “{name}”, {model} is worse than {baseline}."
+    return Finding("bad", claim, f"{_values(subject, first)}.{more}")
+
+
+def _values(subject: Subject, row: Row) -> str:
+    return (
+        f"{words.heading(words.metric(subject.lead.name))} is {number(row['estimate'])} there, "
+        f"against {number(row['reference_estimate'])}"
+    )
+
+
+def _worst(subject: Subject) -> str:
+    """Names the worst value of a few. Among many it would be a name drawn from a hat."""
+    state = subject.state
+    if state.keys.height > _FEW or np.isnan(values := state.values(subject.lead)).all():
+        return ""
+    model, segment = divmod(int(np.nanargmin(merit(subject.lead, values))), state.keys.height)
+    return (
+        f"The worst {words.metric(subject.lead.name)} is {number(values[model, segment])}, in "
+        f"“{words.segments(state.keys)[segment]}”{subject.whose(state.models[model], link='for')}, "
+        "which chance could explain."
+    )
+
+
+def _thin(subject: Subject) -> Iterator[str]:
+    """A rare class is thin everywhere, and says nothing about the others: each is counted apart."""
+    state = subject.state
+    smaller = state.sizes().min(axis=1).max(axis=0)
+    if len(thin := np.flatnonzero(smaller < THIN)):
+        thinnest = thin[smaller[thin].argsort(kind="stable")[:5]]
+        yield (
+            f"{len(thin):,} of {len(smaller):,} {subject.kind}s have under {THIN} positives or "
+            "negatives, so only a gross weakness would show in them. The thinnest: "
+            f"{'; '.join(words.segments(state.keys[thinnest]))}."
+        )
