@@ -21,7 +21,7 @@ def matrix(subject: Subject) -> Iterator[Section]:
         f"{subject.pooling}. Classes that tie for it share the row."
     )
     with section.unless_refused():
-        found = classes.matrix(replace(subject.pooled, verdicts=[subject.state.verdicts[0].pool()]))
+        found = classes.matrix(subject.pooled)
         found = found.with_columns(share=(pl.col("n") / pl.sum("n").over("actual")).fill_nan(None))
         shown, right = subject.shown.models, pl.col("actual") == pl.col("predicted")
         cells = found.filter(pl.all_horizontal(pl.col("actual", "predicted").is_in(shown))).select(
