@@ -153,11 +153,58 @@ def test_drift_is_measured_from_the_first_period(report, label):
     assert "drifted from Jan 2025" in report(data, reference="Jan 2025", **options)["findings"]
 
 
-def test_the_psi_of_a_few_rows_is_no_drift(report):
-    assert (
-        "which chance could explain"
-        in report(calibrated(240), by="month", label=None, metrics=())["findings"]
+@pytest.mark.parametrize(("size", "weight"), [(60, None), (300, None), (3000, "w")])
+def test_the_psi_of_a_few_rows_or_a_few_heavy_ones_is_no_drift(report, size, weight):
+    data = calibrated(size).with_columns(w=np.random.default_rng(1).lognormal(0, 2, size))
+    assert "too few rows to tell" in report(data, by="month", weight=weight)["findings"]
+
+
+def test_samples_are_set_against_the_training_one_over_other_keys(report):
+    data = synthetic(3000).with_columns(
+        sample=pl.col("g").replace_strict(range(3), ["test", "train", "oot"]),
+        a=pl.when(g=2).then("b").otherwise("a"),
     )
+    page = report(data, by=["k", "sample"])
+    ev = fc.evaluate(data, label="y", score="a", by="sample")
+    row = ev.contrast("roc_auc", over="sample", reference="train").row(0, named=True)
+    said = "worse in oot than in train. {estimate:.4f} against {reference_estimate:.4f}."
+    assert said.format(**row) in page["findings"]
+    assert "Rows are pooled over k." in page["contrast"]
+
+
+def test_a_winner_that_trails_in_one_segment(report):
+    data = synthetic(6000, 8).with_columns(
+        b=pl.when(g=5).then("y").otherwise("b") * 0.5 + pl.col("b") / 2
+    )
+    findings = report(data, baseline="b", score=["a", "b"], by="g")["findings"]
+    assert findings.startswith("a is better than b")
+    assert "In “g 5”, a is worse than b." in findings
+
+
+def test_what_the_rows_cannot_give_is_explained(report):
+    page = report(synthetic(), ["ece", "roc_auc"], by="g", memory_limit=1)
+    assert "needs all rows in memory" in page["headline"]
+    assert "closed-form variance" in page["weakest"]
+
+
+def test_a_key_named_model(report):
+    page = report(synthetic().rename({"k": "model"}), by=["model", "g"], overall=True)
+    assert len(re.findall(r"\d, \d", page["segments"])) == 9
+
+
+def test_the_page_stays_small_and_says_what_it_leaves_out(tmp_path):
+    random, size = np.random.default_rng(0), 4000
+    data = synthetic(size, 70).with_columns(
+        day=pl.date(2025, 1, 1) + pl.duration(days="g"),
+        **{f"m{i}": pl.col("a") * 0.9 + random.random(size) / 10 for i in range(41)},
+        **{f"f{i}": random.integers(0, 2, size) for i in range(11)},
+    )
+    scores, slices = ([name for name in data.columns if name[0] == c] for c in "mf")
+    ev = fc.evaluate(data, label="y", score=scores, by="day", slices=slices, weight="w")
+    page = ev.report(tmp_path / "r.html", metrics="roc_auc").read_bytes()
+    assert len(page) < 2_500_000
+    for said in ("8 of 41 models", "40 of 41 models", "10 of 11 slicings", "the latest 60"):
+        assert said.encode() in page
 
 
 @pytest.mark.parametrize(
@@ -166,6 +213,7 @@ def test_the_psi_of_a_few_rows_is_no_drift(report):
         ({"over": "g"}, "Evaluate with by='g'"),
         ({"over": "x", "by": "g"}, "Unknown key 'x'"),
         ({"reference": 7, "by": "g"}, "reference=7 is not a value of 'g'"),
+        ({"label": None, "metrics": ()}, "needs labels, or a key"),
         ({"reference": 0}, "Name that key with over"),
     ],
 )

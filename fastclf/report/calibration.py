@@ -19,7 +19,7 @@ def calibration(subject: Subject) -> Iterator[Section]:
     with section.unless_refused():
         rows = calibration_test(state).rows(named=True)
         results = [_result(row, len(rows)) for row in rows]
-        cells = [
+        cells: list[list[Cell | str]] = [
             [
                 subject.label(subject.model_of(row)),
                 result,

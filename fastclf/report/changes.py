@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fastclf.engine.types import BoolArray, IntArray
+from fastclf.engine.types import BoolArray, FloatArray, IntArray
 from fastclf.plot import words
 from fastclf.report import parts
 from fastclf.report.axis import Axis
@@ -15,14 +15,14 @@ from fastclf.report.parts import Cell, Finding, Row, Section, Table, listing, nu
 from fastclf.report.subject import ALPHA, CHART, Subject, plot, verdict
 from fastclf.results import periods, references, uncertainty
 from fastclf.results.contrast import contrast
-from fastclf.results.estimates import estimates
+from fastclf.results.estimates import effective_rows, estimates
 from fastclf.results.stability import stability
 from fastclf.results.state import State
 
 TESTED = 60  # values of the key
 LISTED = 48  # rows of the tables, over all models
 SHIFTED = 0.1  # the customary PSI for a shift that is worth a look
-_BINS = 10
+_BINS, _FEWEST = 10, 200  # with fewer rows, bins come up empty and PSI follows no simple law
 
 
 @dataclass
@@ -34,10 +34,14 @@ class _Entry:
     is_reference: bool
     rows: float
     positives: float
+    psi_by_chance: float
     estimate: Row | None = None
     change: Row | None = None
     psi: float | None = None
-    drifted: bool = False
+
+    @property
+    def drifted(self) -> bool:
+        return self.psi is not None and self.psi >= max(SHIFTED, self.psi_by_chance)
 
 
 def changes(subject: Subject) -> Iterator[Section]:
@@ -89,9 +93,15 @@ def _order(state: State, axis: Axis, most: int) -> IntArray:
 def _measure(subject: Subject, state: State, axis: Axis, section: Section) -> list[_Entry]:
     """By segment, then by model."""
     sizes, is_reference = state.sizes(), _is_reference(state, axis)
+    chance = _psi_by_chance(state, is_reference)
     entries = {
         (repr(value), model): _Entry(
-            words.value(value), model, is_reference[s], sizes[m, :, s].sum(), sizes[m, 0, s]
+            words.value(value),
+            model,
+            is_reference[s],
+            sizes[m, :, s].sum(),
+            sizes[m, 0, s],
+            chance[s],
         )
         for s, value in enumerate(state.keys[axis.key])
         for m, model in enumerate(state.models)
@@ -109,19 +119,19 @@ def _measure(subject: Subject, state: State, axis: Axis, section: Section) -> li
             for entry, row in matched(contrast(state, ask, axis.key, axis.reference)):
                 entry.change = row
     with section.unless_refused():
-        expected = sizes[0][:, is_reference].sum()
         for entry, row in matched(stability(state, axis.key, axis.reference, bins=_BINS)):
-            entry.psi = row["psi"]
-            chance = _psi_by_chance(entry.rows, expected, len(entries))
-            entry.drifted = not entry.is_reference and (entry.psi or 0) >= max(SHIFTED, chance)
+            entry.psi = None if entry.is_reference else row["psi"]
     return list(entries.values())
 
 
-def _psi_by_chance(rows: float, reference_rows: float, tests: int) -> float:
+def _psi_by_chance(state: State, is_reference: BoolArray) -> FloatArray:
     """Between samples of one population, PSI is a chi-squared variable times 1/n + 1/m."""
     from scipy.special import chdtri
 
-    return chdtri(_BINS - 1, ALPHA / tests) * (1 / rows + 1 / reference_rows)
+    rows = effective_rows(state)
+    expected, critical = rows[is_reference].sum(), chdtri(_BINS - 1, ALPHA / state.cells)
+    enough = np.minimum(rows, expected) >= _FEWEST
+    return np.where(enough, critical * (1 / rows + 1 / expected), np.inf)
 
 
 def _table(subject: Subject, axis: Axis, entries: Sequence[_Entry]) -> Table:
@@ -135,16 +145,17 @@ def _table(subject: Subject, axis: Axis, entries: Sequence[_Entry]) -> Table:
         columns["difference"] = [parts.difference(e.change) if e.change else "" for e in entries]
         columns["result"] = [verdict(e.change, subject.lead) if e.change else "" for e in entries]
     if any(e.psi is not None for e in entries):
-        columns["PSI"] = [
-            ""
-            if e.is_reference
-            else Cell(
-                number(e.psi), "shifted" if e.drifted else "", "bad" if e.drifted else "plain"
-            )
-            for e in entries
-        ]
+        columns["PSI"] = [_psi(e) for e in entries]
     names = [Cell(e.name, "reference" if e.is_reference else "") for e in entries]
     return Table([axis.key, *columns], list(zip(names, *columns.values(), strict=True)))
+
+
+def _psi(entry: _Entry) -> Cell | str:
+    if entry.psi is None:
+        return ""
+    if entry.drifted:
+        return Cell(number(entry.psi), "shifted", "bad")
+    return Cell(number(entry.psi), "few rows" if entry.psi >= SHIFTED else "")
 
 
 def _decay(subject: Subject, entries: Sequence[_Entry], base: str) -> Iterator[Finding]:
@@ -171,8 +182,11 @@ def _drift(subject: Subject, entries: Sequence[_Entry], base: str) -> Iterator[F
         )
     elif found := [entry.psi for entry in entries if entry.psi is not None]:
         detail = f"The largest PSI is {number(max(found))}"
-        detail += ", which chance could explain." if max(found) >= SHIFTED else "."
-        yield Finding("good", f"The scores show no drift from {base}.", detail)
+        if max(found) < SHIFTED:
+            yield Finding("good", f"The scores show no drift from {base}.", f"{detail}.")
+        else:
+            claim = f"It is unclear whether the scores have drifted from {base}."
+            yield Finding("plain", claim, f"{detail}, but on too few rows to tell from chance.")
 
 
 def _also(subject: Subject, entries: Sequence[_Entry]) -> str:

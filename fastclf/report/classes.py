@@ -1,7 +1,6 @@
 """The section on which classes are taken for which."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import polars as pl
 

@@ -141,11 +141,14 @@ def _winner(
     claim = f"{name} is {result.text} than {baseline} on {metric}."
     if result.text == "unclear":
         claim = f"It is unclear whether {name} or {baseline} has the better {metric}."
-    detail = (
-        f"{number(values[lead['model']])} against {number(values[subject.baseline])}: a difference "
-        f"of {parts.signed(lead['difference'])} (95% interval: {parts.interval(lead)}; "
-        f"adjusted p: {parts.p_value(lead['p_adjusted'])})."
-    )
+    detail = f"{number(values[lead['model']])} against {number(values[subject.baseline])}"
+    if lead["lower"] is None:
+        detail += ", a difference that cannot be tested."
+    else:
+        detail += (
+            f": a difference of {parts.signed(lead['difference'])} (95% interval: "
+            f"{parts.interval(lead)}; adjusted p: {parts.p_value(lead['p_adjusted'])})."
+        )
     alike: dict[str, list[str]] = {}
     for row in others:
         said = verdict(row, measures[row["metric"]]).text

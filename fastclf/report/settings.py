@@ -21,6 +21,8 @@ def summary(subject: Subject) -> str:
         said += f", {parts.count(subject.positives[0])} positive"
     if request.weight is not None:
         said += f". Results are weighted by {request.weight}"
+    elif subject.weighted:
+        said += ". These counts are sums of weights"
     if subject.pooling != "all rows":
         said += f". Figures that name no segment are for {subject.pooling}"
     if selection := subject.selection(len(COLOURS)):

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from fastclf.engine.types import FloatArray
-from fastclf.errors import unknown
+from fastclf.errors import InputError, unknown
 from fastclf.measures import Measure
 from fastclf.plot import Plot, words
 from fastclf.plot.canvas import COLOURS
@@ -30,6 +30,11 @@ class Subject:
     ) -> None:
         if baseline is not None and baseline not in state.models:
             raise unknown("baseline", baseline, map(str, state.models))
+        if axis is None and not state.request.labelled:
+            raise InputError(
+                "A report needs labels, or a key to measure drift over, such as a month. "
+                "Pass label= or by=."
+            )
         self.baseline = state.models[0] if baseline is None else baseline
         self.axis, self.kind = axis, "slice" if state.request.slices else "segment"
         self.request, self.noun = state.request, state.request.model_column

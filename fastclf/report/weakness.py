@@ -64,7 +64,14 @@ def _setbacks(subject: Subject) -> pl.DataFrame:
 
 
 def _names(subject: Subject, found: pl.DataFrame) -> list[str]:
-    return words.segments(found.select(subject.state.key_names))
+    """A bare number would name nothing in a sentence, so it comes with its key."""
+    keys = [
+        pl.Series(key.name, [f"{key.name} {words.value(value)}" for value in key])
+        if key.dtype.is_numeric() or key.dtype == pl.Boolean
+        else key
+        for key in found.select(subject.state.key_names)
+    ]
+    return words.segments(pl.DataFrame(keys))
 
 
 def _table(subject: Subject, found: pl.DataFrame, against: str) -> Table:
@@ -110,13 +117,19 @@ def _values(subject: Subject, row: Row) -> str:
 def _worst(subject: Subject) -> str:
     """Names the worst value of a few. Among many it would be a name drawn from a hat."""
     state = subject.state
-    if state.keys.height > _FEW or np.isnan(values := state.values(subject.lead)).all():
+    if state.keys.height > _FEW:
+        return ""
+    values = state.values(subject.lead)
+    if np.isnan(values).all() or np.isinf(values).any():
         return ""
     model, segment = divmod(int(np.nanargmin(merit(subject.lead, values))), state.keys.height)
+    name, whose = (
+        _names(subject, state.keys)[segment],
+        subject.whose(state.models[model], link="for"),
+    )
     return (
         f"The worst {words.metric(subject.lead.name)} is {number(values[model, segment])}, in "
-        f"“{words.segments(state.keys)[segment]}”{subject.whose(state.models[model], link='for')}, "
-        "which chance could explain."
+        f"“{name}”{whose}, which chance could explain."
     )
 
 
@@ -129,5 +142,5 @@ def _thin(subject: Subject) -> Iterator[str]:
         yield (
             f"{len(thin):,} of {len(smaller):,} {subject.kind}s have under {THIN} positives or "
             "negatives, so only a gross weakness would show in them. The thinnest: "
-            f"{'; '.join(words.segments(state.keys[thinnest]))}."
+            f"{'; '.join(_names(subject, state.keys[thinnest]))}."
         )

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from fastclf.engine.ranking import Ranking
+from fastclf.engine.types import FloatArray
 from fastclf.measures import Measure, compute
 from fastclf.measures.lines import Lines
+from fastclf.measures.steps import effective_sizes
 from fastclf.results import frames, uncertainty
 from fastclf.results.state import State
 
@@ -28,6 +31,14 @@ def estimates(state: State, measures: Sequence[Measure], **options: Any) -> pl.D
         unknown = pl.lit(None, pl.Float64)
         found.append(frames.each(state, bare).with_columns(lower=unknown, upper=unknown))
     return pl.concat(found, how="diagonal")
+
+
+def effective_rows(state: State) -> FloatArray:
+    """How many equally weighted rows would tell as much, in each segment of the first level."""
+    ranking = state.levels[0].rankings[0]
+    shares = ranking.totals / np.sum(ranking.totals, axis=0)
+    with np.errstate(invalid="ignore"):  # a class may have no rows
+        return 1 / np.nansum(shares**2 / effective_sizes(ranking), axis=0)
 
 
 def merit(measure: Measure, values: Any) -> Any:
