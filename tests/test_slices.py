@@ -78,6 +78,20 @@ def test_a_column_of_very_many_values():
     ]
 
 
+def test_more_columns_than_one_word_holds():
+    random = np.random.default_rng(0)
+    counts = {f"c{i}": count for i, count in enumerate([1, 300, 2, *[17] * 14, 256, 1])}
+    codes = {name: random.integers(0, count, 3000).astype(str) for name, count in counts.items()}
+    data = synthetic(3000).with_columns(**codes, gaps=pl.col("k") * 1000)
+    with engine(400):
+        found = fc.evaluate(data, label="y", score="a", slices=[*counts, "gaps"]).metrics("roc_auc")
+    each = [
+        fc.evaluate(data, label="y", score="a", by=key).metrics("roc_auc")
+        for key in [*counts, "gaps"]
+    ]
+    assert_same(found.drop("slice", "value"), pl.concat(frame[:, 1:] for frame in each))
+
+
 def test_an_average_counts_no_row_twice():
     data = sliceable()
     found = fc.evaluate(data, label="y", score="a", slices=["k", "g"]).average("roc_auc")

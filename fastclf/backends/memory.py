@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,9 +12,10 @@ from fastclf.backends.abilities import Abilities, Ability
 from fastclf.backends.levels import Level, parents
 from fastclf.engine import memory, threads
 from fastclf.engine.groups import UnmergedRanking
-from fastclf.engine.narrow import MAX_CODES, NarrowCodes, SortedCodes
+from fastclf.engine.narrow import MAX_CODES, NarrowCodes, SortedCodes, Words
 from fastclf.engine.ranking import MemoryRanking, rank
 from fastclf.engine.regroup import SplitRanking, can_split
+from fastclf.engine.types import IntArray
 from fastclf.errors import InputError
 from fastclf.inputs import key_values, segments
 from fastclf.inputs.intake import NO_KEYS, Batch
@@ -23,6 +25,13 @@ ABILITIES = Abilities("in memory", frozenset(Ability))
 
 Stored = tuple[pl.DataFrame, list[MemoryRanking]]
 """A level whose rows lie in its own order, so that finer levels can be split from it."""
+
+
+class _Column(NamedTuple):
+    """A key's distinct values in order, and its codes in each model's order."""
+
+    values: pl.Series
+    codes: Sequence[SortedCodes]
 
 
 def sort_batch(batch: Batch, request: Request, ordered: bool = True) -> list[Level]:
@@ -42,7 +51,7 @@ class _Sorter:
             codes = segments.encode(self._keys[GROUP].to_frame(), request.untyped, ordered=False)
             self._keys[GROUP] = pl.Series(GROUP, codes.values)  # no result shows a group's name
         self._stems: dict[Grouping, Stored] = {}
-        self._columns: dict[tuple[Grouping, str], tuple[pl.Series, list[SortedCodes]] | None] = {}
+        self._by_stem: dict[Grouping, dict[str, _Column]] = {}
 
     def check_fits(self) -> None:
         """A slicing of very many values takes a sort of its own, and keys for nearly every row."""
@@ -105,7 +114,7 @@ class _Sorter:
         if not self._can_split(stem, names):
             return None
         keys, wholes = self._stem(stem)
-        columns = [found for name in names if (found := self._column(stem, name))]
+        columns = [self._columns(stem)[name] for name in names]
         counts = [len(values) for values, _ in columns]
         rankings: list[SplitRanking] = []
         for model, whole in enumerate(wholes):
@@ -116,22 +125,35 @@ class _Sorter:
         return pl.DataFrame([*(column[old] for column in keys), *added]), rankings
 
     def _can_split(self, stem: Grouping, names: Sequence[str]) -> bool:
-        counts = [len(found[0]) for name in names if (found := self._column(stem, name))]
-        return len(counts) == len(names) and can_split(self._stem(stem)[1][0], math.prod(counts))
+        columns = self._columns(stem)
+        if not all(name in columns for name in names):
+            return False
+        count = math.prod(len(columns[name].values) for name in names)
+        return can_split(self._stem(stem)[1][0], count)
 
-    def _column(self, stem: Grouping, name: str) -> tuple[pl.Series, list[SortedCodes]] | None:
-        """A column's distinct values in order, and its codes in each model's order."""
-        if (stem, name) not in self._columns:
-            series, untyped = self._keys[name], self.request.untyped
-            codes = segments.encode(series.to_frame(), untyped)
-            self._columns[stem, name] = None
-            if codes.high - codes.low < MAX_CODES:
-                narrow = NarrowCodes.of(codes)
-                values = series[narrow.examples]
-                if key_values.needs_tidying(values, untyped):
-                    values = key_values.tidied(values)
-                wholes = self._stem(stem)[1]
-                found = [narrow.in_order_of(whole) for whole in wholes[:-1]]
-                found.append(narrow.in_order_of(wholes[-1], self.batch.repeats))
-                self._columns[stem, name] = values, found
-        return self._columns[stem, name]
+    def _columns(self, stem: Grouping) -> dict[str, _Column]:
+        """The columns that could split a stem, less those of too many values."""
+        if stem not in self._by_stem:
+            names = self.request.slice_keys if stem or not self.request.by else self.request.by
+            narrow = {name: codes for name in names if (codes := self._narrow(name))}
+            values = [self._values(name, codes.examples) for name, codes in narrow.items()]
+            names, packs = list(narrow), list(Words.each(list(narrow.values())))
+            del narrow
+            wholes = self._stem(stem)[1]
+            repeats = [None] * (len(wholes) - 1) + [self.batch.repeats]
+            by_model = [
+                [codes for words in packs for codes in words.in_order_of(whole, rows)]
+                for whole, rows in zip(wholes, repeats, strict=True)
+            ]
+            columns = map(_Column, values, zip(*by_model, strict=True))
+            self._by_stem[stem] = dict(zip(names, columns, strict=True))
+        return self._by_stem[stem]
+
+    def _narrow(self, name: str) -> NarrowCodes | None:
+        codes = segments.encode(self._keys[name].to_frame(), self.request.untyped)
+        return NarrowCodes.of(codes) if codes.high - codes.low < MAX_CODES else None
+
+    def _values(self, name: str, rows: IntArray) -> pl.Series:
+        values = self._keys[name][rows]
+        is_untidy = key_values.needs_tidying(values, self.request.untyped)
+        return key_values.tidied(values) if is_untidy else values

@@ -11,7 +11,6 @@ import numpy as np
 
 from fastclf.engine import threads
 from fastclf.engine.block import Block, Ledger, Place, class_sums, find_pieces, stitch
-from fastclf.engine.jit import kernel, prefetch
 from fastclf.engine.keys import Scale
 from fastclf.engine.partition import partition
 from fastclf.engine.radix import sort_rows
@@ -24,7 +23,7 @@ from fastclf.engine.reduction import (
     merge_cells,
     merge_each,
 )
-from fastclf.engine.rows import Codes, Rows, Sample, label_of, row_of
+from fastclf.engine.rows import Codes, Rows, Sample, follow, label_of
 from fastclf.engine.table import Table, lengths
 from fastclf.engine.types import Array, FloatArray, IntArray, frozen
 
@@ -232,21 +231,11 @@ def rank(sample: Sample) -> MemoryRanking:
     def settle(rows: Rows) -> Block:
         keys, tags, weights, codes = rows
         sort_rows(keys, tags, weights, codes, sample.scale.octave)
-        payloads = {name: _follow(frozen(column), tags) for name, column in sample.payloads.items()}
+        payloads = {name: follow(frozen(column), tags) for name, column in sample.payloads.items()}
         pieces = find_pieces(codes, len(keys))
         return Block.of(keys, tags, weights, *pieces, payloads, sample.frequencies)
 
     return MemoryRanking(threads.run(settle, partition(sample), len(sample.scores)), sample.scale)
-
-
-@kernel
-def _follow(column: Array, tags: Array) -> Array:
-    """A column of the input, in the order of the sorted rows. Each is a cache miss."""
-    found = np.empty(len(tags), column.dtype)
-    for i in range(len(tags)):
-        prefetch(column, row_of(tags[min(i + 48, len(tags) - 1)]))
-        found[i] = column[np.uint32(row_of(tags[i]))]
-    return found
 
 
 def _weights(table: Table) -> FloatArray:

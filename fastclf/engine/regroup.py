@@ -11,15 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastclf.engine import cells as crossing
 from fastclf.engine import partition, threads
 from fastclf.engine.block import Block, Ledger, count_steps
-from fastclf.engine.jit import helper, kernel
 from fastclf.engine.narrow import MAX_CODES, SortedCodes
 from fastclf.engine.ranking import MemoryRanking, Ranking
-from fastclf.engine.reduction import Collect, Columns, Fold, Partial, Reduction, merge_each
-from fastclf.engine.rows import label_of
+from fastclf.engine.reduction import Columns, Partial, Reduction, merge_each
 from fastclf.engine.table import Table, lengths
-from fastclf.engine.types import Array, BoolArray, FloatArray, IntArray
+from fastclf.engine.types import Array, FloatArray, IntArray
 
 
 def can_split(ranking: MemoryRanking, count: int) -> bool:
@@ -37,10 +36,7 @@ class _Share(NamedTuple):
 
 
 class _Cross(NamedTuple):
-    """How a block's rows find their new segments, which are `cells` less `origin` in this block.
-
-    cell   (piece x codes) + (major x radix + minor)
-    """
+    """How a block's rows find their new segments: the arguments that `cells` describes."""
 
     major: Array
     minor: Array
@@ -109,7 +105,7 @@ class SplitRanking(Ranking):
             self._move(index, shares[index], places.astype(np.uint32), rows)
 
         threads.run(move, range(len(shares)), self.rows)
-        stored = MemoryRanking(_as_blocks(rows, ends), self.scale, input_rows=self.input_rows)
+        stored = MemoryRanking(as_blocks(rows, ends), self.scale, input_rows=self.input_rows)
         stored.parent = self._whole
         return stored
 
@@ -123,7 +119,7 @@ class SplitRanking(Ranking):
 
     def _share(self, index: int, segments: slice, cells: IntArray) -> _Share:
         block, cross = self._whole.blocks[index], self._cross(index, cells)
-        return _Share(segments, *_count(block.ends, block.tags, block.weights, *cross))
+        return _Share(segments, *crossing.count(block.ends, block.tags, block.weights, *cross))
 
     def _spans(self) -> IntArray:
         """The first cell that each block could have rows in, and the cell after its last."""
@@ -167,7 +163,7 @@ class SplitRanking(Ranking):
     def _move(self, index: int, share: _Share, starts: Array, out: Block) -> None:
         """Copy a block's rows to `out`, each segment's from its start on."""
         block, cross = self._whole.blocks[index], self._cross(index, self.cells[share.segments])
-        places = _move(
+        places = crossing.move(
             block.ends,
             block.keys,
             block.tags,
@@ -180,37 +176,6 @@ class SplitRanking(Ranking):
         )
         for name, column in block.payloads.items():
             out.payloads[name][places] = column
-
-
-def segment_of_each_row(ranking: Ranking) -> Array:
-    """By input row, for a ranking that has all of them in this process."""
-    numbers = np.empty(ranking.input_rows, np.min_scalar_type(ranking.segments))
-
-    def write(table: Table) -> Columns:
-        block = table.block
-        numbers[block.input_rows] = table.segment_numbers(block.ends)
-        return [block.ends]  # a fold must give something
-
-    ranking.reduce(Fold(write))
-    return numbers
-
-
-def subset(ranking: Ranking, keep: BoolArray) -> MemoryRanking:
-    """Of a ranking of one segment in this process: the rows whose input row is marked, if any."""
-
-    def kept(table: Table) -> Columns:
-        block = table.block
-        rows = np.flatnonzero(keep.take(block.input_rows))
-        return block.keys[rows], block.tags[rows], block.weights[rows[: len(block.weights)]]
-
-    keys, tags, weights = ranking.reduce(Collect(kept))
-    ends = np.array([len(keys)], np.uint32)
-    rows = Block.of(
-        keys, tags, weights, ends, codes=ends, frequencies=ranking.counted and len(weights) > 0
-    )
-    return MemoryRanking(
-        _as_blocks(rows, ends.astype(np.int64)), ranking.scale, input_rows=ranking.input_rows
-    )
 
 
 def _running(shares: Sequence[_Share], segments: int) -> tuple[list[FloatArray], Columns]:
@@ -233,7 +198,7 @@ def _room(like: Block, rows: int, keys: int) -> Block:
     )
 
 
-def _as_blocks(rows: Block, ends: IntArray) -> list[Block]:
+def as_blocks(rows: Block, ends: IntArray) -> list[Block]:
     """Cut sorted rows, whose segments end at `ends`, into blocks. No tie is cut."""
     bounds, size = [0], len(rows.keys)
     while bounds[-1] < size:
@@ -251,80 +216,3 @@ def _as_blocks(rows: Block, ends: IntArray) -> list[Block]:
         return Block.of(*columns, pieces, codes, payloads, rows.frequencies)
 
     return threads.run(block, range(len(bounds) - 1), size)
-
-
-@helper
-def _code(major: Array, minor: Array, radix: int, row: int) -> np.uint64:
-    return np.uint64(major[row] * radix + minor[row])
-
-
-@kernel
-def _count(
-    ends: Array,
-    tags: Array,
-    weights: FloatArray,
-    major: Array,
-    minor: Array,
-    radix: int,
-    codes: int,
-    cells: IntArray,
-    origin: int,
-) -> tuple[Array, FloatArray]:
-    """Where each of the cells would end, and its positive and negative weight."""
-    size = 2 * len(ends) * codes  # a negative and a positive tally for each cell
-    tally, weight = np.zeros(size, np.uint32), np.zeros(size if len(weights) else 0)
-    start = np.uint32(0)
-    for s in range(len(ends)):
-        first = np.uint64(2 * s * codes)
-        for i in range(start, ends[s]):
-            at = first + np.uint64(2) * _code(major, minor, radix, i) + np.uint64(label_of(tags[i]))
-            tally[at] += 1
-            if len(weights):
-                weight[at] += weights[i]
-        start = ends[s]
-    new_ends, sums, rows = np.empty(len(cells), np.uint32), np.empty((2, len(cells))), 0
-    for piece in range(len(cells)):
-        neg = 2 * (cells[piece] - origin)
-        rows += tally[neg] + tally[neg + 1]
-        new_ends[piece] = rows
-        sums[0, piece] = weight[neg + 1] if len(weights) else tally[neg + 1]
-        sums[1, piece] = weight[neg] if len(weights) else tally[neg]
-    return new_ends, sums
-
-
-@kernel
-def _move(
-    ends: Array,
-    keys: IntArray,
-    tags: Array,
-    weights: FloatArray,
-    major: Array,
-    minor: Array,
-    radix: int,
-    codes: int,
-    cells: IntArray,
-    origin: int,
-    starts: Array,
-    out_keys: IntArray,
-    out_tags: Array,
-    out_weights: FloatArray,
-) -> Array:
-    """Write each cell's rows from its start on. Returns where each row went."""
-    cursors = np.empty(len(ends) * codes, np.uint32)
-    for piece in range(len(cells)):
-        cursors[cells[piece] - origin] = starts[piece]
-    places, start = np.empty(len(tags), np.uint32), np.uint32(0)
-    for s in range(len(ends)):
-        first = np.uint64(s * codes)
-        for i in range(start, ends[s]):
-            cell = first + _code(major, minor, radix, i)
-            place = places[i] = cursors[cell]
-            cursors[cell] = place + 1
-        start = ends[s]
-    for i in range(len(tags)):
-        out_tags[places[i]] = tags[i]
-    for i in range(len(keys) if len(out_keys) else 0):
-        out_keys[places[i]] = keys[i]
-    for i in range(len(weights)):
-        out_weights[places[i]] = weights[i]
-    return places

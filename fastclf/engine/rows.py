@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastclf.engine.jit import helper
+from fastclf.engine.jit import helper, kernel, prefetch
 from fastclf.engine.keys import Scale
 from fastclf.engine.types import Array, FloatArray, IntArray, frozen
 
@@ -36,6 +36,16 @@ def label_of(tag: Any) -> Any:
 def row_of(tag: Any) -> Any:
     """The row's number in the input, of a tag or of an array of tags."""
     return tag >> 1
+
+
+@kernel
+def follow(column: Array, tags: Array) -> Array:
+    """A column of the input, in the order of the sorted rows. Each is a cache miss."""
+    found = np.empty(len(tags), column.dtype)
+    for i in range(len(tags)):
+        prefetch(column, row_of(tags[min(i + 48, len(tags) - 1)]))
+        found[i] = column[np.uint32(row_of(tags[i]))]
+    return found
 
 
 class Codes(NamedTuple):

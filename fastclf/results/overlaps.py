@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastclf.engine.regroup import segment_of_each_row
+from fastclf.engine.subsets import segment_of_each_row
 from fastclf.engine.types import Array, BoolArray, IntArray
 from fastclf.results.state import State
 

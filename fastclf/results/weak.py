@@ -11,7 +11,7 @@ import polars as pl
 
 from fastclf.backends.abilities import Ability
 from fastclf.engine import threads
-from fastclf.engine.regroup import subset
+from fastclf.engine.subsets import subset
 from fastclf.errors import InputError, unknown
 from fastclf.inference import bounds
 from fastclf.inference.noise import Noise
