@@ -27,6 +27,7 @@ ROUNDING = 1e-12  # by which back ends, and the digits of a workbook, may differ
 
 _BACKWARDS = "the direction looks wrong, since the score ranks backwards"
 _EMPTIED = "all its rows were dropped or have no weight"
+_OWN, _LONELY = "\0own", "\0lonely"  # names that no key has
 
 _value, _lower, _upper, _saved = map(pl.col, ("value", "lower", "upper", "saved"))
 
@@ -112,11 +113,11 @@ class Cases:
         state, rule = self.state, self.rule
         assert rule.over is not None
         levels = references.resolve(state, rule.over, rule.reference, rule.within)
-        own = state.keys.filter(np.concatenate([level.part_of >= 0 for level in levels]))
-        lonely = state.keys.filter(np.concatenate([level.against < 0 for level in levels]))
-        cases = self._all().join(self._of(own), "case", "anti", nulls_equal=True)
-        cases = _joined(cases, self._of(lonely).with_columns(lonely=True))
-        return _explained(cases, pl.col("lonely"), "it has no reference").drop("lonely")
+        part_of, against = map(np.concatenate, zip(*levels, strict=True))
+        roles = state.keys.with_columns(**{_OWN: part_of >= 0, _LONELY: against < 0})
+        cases = _joined(self._all(), self._of(roles, own=_OWN, lonely=_LONELY))
+        cases = _explained(cases.remove("own"), pl.col("lonely"), "it has no reference")
+        return cases.drop("own", "lonely")
 
     def _all(self) -> pl.DataFrame:
         """With sizes: `n` to show, and `rows` and `positives` to set against a rule's minimums."""

@@ -10,6 +10,7 @@ from typing import IO, Any
 import polars as pl
 
 from fastclf.errors import InputError, InputTypeError, listing
+from fastclf.inputs.columns import as_series
 from fastclf.output import text
 
 
@@ -19,11 +20,14 @@ class NotSavedError(LookupError):
 
 class Saved:
     def __init__(self, source: Any) -> None:
-        if not isinstance(source, pl.DataFrame | str | PathLike):
+        if isinstance(source, str | PathLike):
+            table = read(Path(source))
+        elif type(source).__name__ == "DataFrame":  # of Polars or pandas
+            table = pl.DataFrame([as_series(source[name], name) for name in source.columns])
+        else:
             raise InputTypeError(
                 f"against takes a metrics() table or its path, not {type(source).__name__}."
             )
-        table = source if isinstance(source, pl.DataFrame) else read(Path(source))
         models = [i for i, name in enumerate(table.columns) if name in ("model", "class")]
         if not models:
             raise InputError(
@@ -125,6 +129,8 @@ def _restored(saved: pl.Series, dtype: pl.DataType) -> pl.Series:
     if saved.dtype == dtype:
         return saved
     spelt = text.plain(saved).cast(pl.String)
+    if dtype.is_integer():
+        spelt = spelt.str.strip_suffix(".0")  # pandas makes floats of integers beside a null
     if dtype == pl.Boolean:
         return spelt.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
     try:

@@ -170,6 +170,17 @@ def test_a_segment_that_lost_all_its_rows_fails(keys, loss):
     assert outcome(ev, {"min": 0, "min_rows": size + 1}).failures.is_empty()
 
 
+def test_a_lost_segment_may_be_a_files_only_key_that_is_no_number(tmp_path):
+    rows = SOUND.with_columns(pl.col("g").replace("1", "x"), w=pl.when(g="1").then(0).otherwise(1))
+    rows.write_csv(path := tmp_path / "rows.csv")
+    ev = evaluate(path, score="a", by="g", weight="w")
+    found = outcome(ev, {"over": "g", "reference": 0, "margin": 1}).results
+    assert found.select("segment", "status").rows() == [
+        ({"g": "2"}, "passed"),
+        ({"g": "x"}, "undefined"),
+    ]
+
+
 def test_a_score_that_ranks_backwards_fails_on_ks():
     flipped = pl.when(g="1").then(1 - pl.col("a")).otherwise("a").alias("a")
     ev = evaluate(SOUND.with_columns(flipped), by="g")

@@ -55,6 +55,11 @@ def test_only_a_change_for_the_worse_counts(metric):
     assert outcome(good, {"metric": metric, "max_drop": 0}, now).passed
 
 
+def test_a_pandas_table():
+    ev = evaluate(by=["g", "k"], overall=True)
+    assert outcome(ev, EACH, ev.metrics().to_pandas()).summary == "18 of 18 passed"
+
+
 def test_the_last_digit_is_no_drop():
     ev = evaluate()
     saved = ev.metrics().with_columns(pl.col("roc_auc") + 1e-15)
