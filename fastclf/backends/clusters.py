@@ -67,13 +67,13 @@ def clusters_by_run(job: Job, cluster: Any) -> tuple[list[Handle], int]:
         named = partial(_named, request, cluster)
         tasks = (site.task(named, *both) for both in _one_each(runs, tables, cluster))
     else:
-        sizes = site.compute("Reading", [site.task(_rows, run) for run in runs])
+        sizes = site.compute("Reading clusters", [site.task(_rows, run) for run in runs])
         column = given_clusters(cluster, source, sum(sizes))
         slices = map(column.slice, itertools.accumulate(sizes, initial=0), sizes)
         shared = zip(runs, map(site.share, slices), strict=True)
         tasks = (site.task(_given, *both) for both in shared)
-    records = site.keep("Reading", tasks)
-    found = site.compute("Reading", [site.task(_summary, record) for record in records])
+    records = site.keep("Reading clusters", tasks)
+    found = site.compute("Reading clusters", [site.task(_summary, record) for record in records])
     _check(sum((findings for findings, _ in found), Findings()))
     return records, sum(distinct for _, distinct in found)
 

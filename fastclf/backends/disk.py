@@ -1,6 +1,5 @@
 """Run a job's tasks in this process, and keep what they give in scratch files."""
 
-import contextlib
 import copy
 import itertools
 import threading
@@ -9,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from fastclf.backends.abilities import Abilities
 from fastclf.backends.scratch import Scratch
@@ -28,6 +28,7 @@ class Disk(Site):
 
     def __init__(self, begun: Reading) -> None:
         self._begun: Reading | None = begun
+        self._files = WeakValueDictionary[tuple[str, int], Scratch]()
 
     def batches(self, source: Source, request: Request, rows: int) -> Iterable[Handle]:
         reading, self._begun = self._begun or source.read(request, 0), None
@@ -40,13 +41,17 @@ class Disk(Site):
         return lambda: function(*[value() for value in inputs])
 
     def keep(self, what: str, tasks: Iterable[Handle]) -> list[Handle]:
-        with contextlib.ExitStack() as cleanup:  # or a traceback would hold the files open
-            # Writers to one file would wait for each other.
-            files = [cleanup.enter_context(contextlib.closing(Scratch())) for _ in range(AT_ONCE)]
-            stores = itertools.cycle([partial(_Stored, file) for file in files])
-            records = list(_run(what, map(self.task, stores, tasks)))
-            cleanup.pop_all()
+        """A step may come once for each of a thousand classes, so it reuses any files it has."""
+        stores = []
+        for writer in range(AT_ONCE):  # writers to one file would wait for each other
+            file = self._files[what, writer] = self._files.get((what, writer)) or Scratch()
+            stores.append(partial(_Stored, file))
+        records = _run(what, map(self.task, itertools.cycle(stores), tasks))
         return [self.share(record) for record in records]
+
+    def close(self) -> None:
+        for file in list(self._files.values()):
+            file.close()
 
     def compute(self, what: str, tasks: Sequence[Handle]) -> list[Any]:
         return list(_run(what, [self.task(_unmapped, task) for task in tasks]))

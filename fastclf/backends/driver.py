@@ -63,7 +63,12 @@ def _sort(source: Source, request: Request, placement: Placement) -> Sorted:
     reading = source.read(request, budget.rows_in_memory(request, limit))
     if reading.rest is None:
         return _in_memory(pl.concat(reading.held), source, request)
-    return _in_parts(Disk(reading), source, request, limit, placement.needs)
+    disk = Disk(reading)
+    try:
+        return _in_parts(disk, source, request, limit, placement.needs)
+    except BaseException:
+        disk.close()  # a traceback would hold the files open, perhaps on a full disk
+        raise
 
 
 def _in_memory(table: Any, source: Source, request: Request) -> Sorted:

@@ -196,7 +196,7 @@ def _dealt_cells(
     """One side's cells in each bucket. A cluster's place is its number within its bucket."""
     if own is None:
         return [Cells(*np.empty((2, 0), np.int64), *np.empty((2, 0)))] * buckets
-    side, numbers = own[0], own[1]
+    side, numbers = own
     found, dealt = cells(side, codes), []
     for share in _split(bucket_of[found.clusters], buckets):
         wanted = share[numbers[found.segments[share]] >= 0]

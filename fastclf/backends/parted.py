@@ -50,10 +50,12 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, job: Job, pooling: Pooling, scale: Scale) -> "Layout":
-        site, runs = job.site, job.runs
+        site, runs, what = job.site, job.runs, "Sorting"
         if pooling.groups is not None:
-            runs = site.keep("Pooling", [site.task(pooling.as_run, run) for run in runs])
-        return cls(job, pooling, scale, *make_parts(site, runs, pooling.lane, scale, job.part_rows))
+            runs = site.keep("Regrouping", [site.task(pooling.as_run, run) for run in runs])
+            what = "Pooling"
+        cuts, parts = make_parts(site, runs, pooling.lane, scale, job.part_rows, what)
+        return cls(job, pooling, scale, cuts, parts)
 
     @property
     def segments(self) -> int:

@@ -42,7 +42,7 @@ class Part(NamedTuple):
 
 
 def make_parts(
-    site: Site, runs: Sequence[Handle], lane: Lane, scale: Scale, rows: int
+    site: Site, runs: Sequence[Handle], lane: Lane, scale: Scale, rows: int, what: str
 ) -> tuple[IntArray, list[Part]]:
     """The cuts, as 2 x cuts of segments and keys, and the parts of about `rows` rows."""
     stride = max(rows // PROBES_A_PART, 1)
@@ -52,8 +52,8 @@ def make_parts(
 
     senders = [site.task(partial(_slicer, lane, cuts), run) for run in runs]
     received = site.exchange(senders, cuts.shape[1] + 1)
-    records = site.keep("Sorting", [site.task(partial(settle, scale), some) for some in received])
-    summaries = site.compute("Sorting", [site.task(_summary, record) for record in records])
+    records = site.keep(what, [site.task(partial(settle, scale), some) for some in received])
+    summaries = site.compute(what, [site.task(_summary, record) for record in records])
     found = enumerate(zip(records, summaries, strict=True))
     return cuts, [Part(number, record, summary) for number, (record, summary) in found if summary]
 

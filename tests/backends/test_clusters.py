@@ -87,3 +87,10 @@ def test_a_pickled_query_still_takes_no_array():
     ev = pickle.loads(pickle.dumps(fc.evaluate(DATA.lazy(), **OPTIONS)))
     with pytest.raises(fc.InputError, match="no sure order"):
         interval(ev, DATA["c"])
+
+
+def test_a_file_with_groups_and_slices_is_recognised(tmp_path):
+    data = DATA.with_columns(user=pl.format("u{}", pl.int_range(900) * 7 % 50))
+    data.write_parquet(path := tmp_path / "data.parquet")
+    options = {"group": "user", "slices": ["w"], **OPTIONS}
+    assert_same(interval(fc.evaluate(path, **options)), interval(fc.evaluate(data, **options)))

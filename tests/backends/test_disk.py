@@ -120,8 +120,9 @@ def test_scratch_is_private_and_goes_away(tmp_path, monkeypatch, trouble):
     else:
         ev = spilled(synthetic(2000))
         ev.counts()
+        ev.contrast("roc_auc", over="g", reference=[0, 1], cluster="k")  # whose files go again
         modes = [os.stat(link).st_mode & 0o077 for link in scratch()]
-        assert modes == [0] * 8  # two each: runs, their segments' numbers, and each model's parts
+        assert modes == [0] * 6  # two each: runs, their segments' numbers, and all models' parts
         assert not list(tmp_path.iterdir())
         del ev
         gc.collect()
