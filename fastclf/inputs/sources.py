@@ -77,18 +77,14 @@ class Source:
 
     def widen(self, request: Request, name: str) -> Request:
         """What to read, long after the evaluation, to get one more column with the rows."""
-        if not self.rereads:
-            if not hasattr(self.data, "columns"):
-                raise InputError(
-                    "This evaluation has no table to read from. Pass cluster as an array."
-                )
-            check_columns([name], list(self.data.columns))
-            if (probe := self._probe.get(name)) and probe[0].tobytes() != probe[1]:
-                raise InputError(
-                    f"{name!r} has been written to since the evaluation, through an array that "
-                    "shares its memory. Evaluate again."
-                )
-        return with_key_inputs(request, [*request.key_inputs, name])
+        if not (self.rereads or hasattr(self.data, "columns")):
+            raise InputError("This evaluation has no table to read from. Pass cluster as an array.")
+        if (probe := self._probe.get(name)) and probe[0].tobytes() != probe[1]:
+            raise InputError(
+                f"{name!r} has been written to since the evaluation, through an array that "
+                "shares its memory. Evaluate again."
+            )
+        return self.prepare(with_key_inputs(request, [*request.key_inputs, name]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled evaluation leaves its data behind."""
@@ -107,8 +103,9 @@ class Query(Source):
 
 
 def with_key_inputs(request: Request, columns: Sequence[str]) -> Request:
-    """For reading only: a request that has these columns in place of those behind its keys."""
-    return replace(request, by_keys=(Key("", tuple(columns)),), slices=(), group=None)
+    """For reading only: a request for these columns, in place of those of its slices and group."""
+    keys = *request.by_keys, Key("", tuple(columns))
+    return replace(request, by_keys=keys, slices=(), group=None)
 
 
 def _probe(data: Any) -> dict[str, tuple[Array, bytes]]:

@@ -75,10 +75,11 @@ def test_rows_that_were_dropped_need_no_cluster(limit):
 
 
 @anywhere
-def test_padded_ids_in_text_are_one_cluster(tmp_path, limit):
+@pytest.mark.parametrize("form", ["csv", "ndjson"])
+def test_padded_ids_in_text_are_one_cluster(tmp_path, limit, form):
     data = DATA.with_columns(c=pl.format("u{}", pl.int_range(900) % 40))
     padded = pl.when(pl.int_range(900) >= 450).then(" " + pl.col("c")).otherwise("c")
-    data.with_columns(c=padded).write_csv(path := tmp_path / "data.csv")
+    getattr(data.with_columns(c=padded), f"write_{form}")(path := tmp_path / f"data.{form}")
     found = interval(fc.evaluate(path, memory_limit=limit, **OPTIONS))
     assert_same(found, interval(fc.evaluate(data, **OPTIONS)))
 
