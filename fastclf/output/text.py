@@ -63,10 +63,6 @@ def columns(
     return found
 
 
-def cells(frame: pl.DataFrame) -> list[tuple[str, ...]]:
-    return list(zip(*columns(frame), strict=True))[1:]
-
-
 def as_markdown(frame: pl.DataFrame) -> str:
     rule = ["---:" if dtype.is_numeric() else "---" for dtype in frame.dtypes]
     header, *body = zip(*columns(frame, escape=markdown), strict=True)
