@@ -6,6 +6,7 @@ Each trial is one segment of a single evaluation. Negatives score N(0, 1) and po
 so the truth is each metric's value on a fine grid of those distributions.
 """
 
+import sys
 from typing import NamedTuple
 
 import numpy as np

@@ -92,7 +92,7 @@ def cell_sums(segments: int, sides: Sequence[Cells]) -> FloatArray:
     for other in sides[1:]:
         pos, neg = pos - other.pos, neg - other.neg
     both = pos + neg
-    terms = pos * pos, neg * neg, both * both, both * both * both, pos != 0, neg != 0, None
+    terms = pos * pos, neg * neg, both * both, both * both * both, pos != 0, neg != 0, None, both
     return np.array([np.bincount(numbers, term, segments) for term in terms], np.float64)
 
 
@@ -104,10 +104,11 @@ class CellSums(NamedTuple):
     cubes: FloatArray
     present: FloatArray  # 2 x segments
     clusters: FloatArray
+    total: FloatArray
 
     @classmethod
     def shaped(cls, sums: FloatArray) -> "CellSums":
-        return cls(sums[:2], sums[2], sums[3], sums[4:6], sums[6])
+        return cls(sums[:2], sums[2], sums[3], sums[4:6], sums[6], sums[7])
 
 
 def products(against: IntArray, sides: Sequence[Cells]) -> FloatArray:

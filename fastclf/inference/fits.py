@@ -11,7 +11,7 @@ import numpy as np
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns
 from fastclf.engine.table import Confusion, Table
-from fastclf.engine.types import FloatArray, IntArray
+from fastclf.engine.types import BoolArray, FloatArray, IntArray
 from fastclf.inference import effects
 from fastclf.inference.effects import CellSums, RowSums
 from fastclf.inference.joins import Clustering, Joins, Side
@@ -19,6 +19,7 @@ from fastclf.inference.noise import ROUNDING, Noise, Sizes, unbiasing, welch
 from fastclf.measures import Measure, slopes
 from fastclf.measures.best import apply
 from fastclf.measures.points import Overall, RateBound
+from fastclf.measures.registry import Influence
 from fastclf.measures.steps import by_step, effective_sizes, finite
 
 
@@ -93,42 +94,41 @@ class Fit(ABC):
         low, high = self.measure.range
         return np.maximum([self.estimate - low, high - self.estimate], 0)
 
-    @property
-    def worst(self) -> FloatArray:
-        """How far down and up one more unit could move the estimate, for all that is known."""
-        return finite(self.room / self.sizes.effective)
+    def with_unseen(self, noise: Noise) -> Noise:
+        """Where no unit shows what an unseen one could do to the estimate, assume the worst."""
+        worst = np.maximum(noise.reach, finite(self.room / self.sizes.effective))
+        return noise._replace(reach=np.where(self._is_blind(noise), worst, noise.reach))
 
-    def is_twin(self, baseline: Self) -> bool:
+    def with_unseen_gap(self, noise: Noise, baseline: Self) -> Noise:
+        """Of a difference: a unit might do its best for one model, its worst for the other.
+
+        At a cut that takes only a small change of score, so there it is always assumed.
+        """
+        blind = self._is_blind(noise).all(axis=0) | (self.measure.metric.family == "confusion")
+        if not blind.any():
+            return noise
+        if self._is_twin(baseline):
+            return Noise.of(0 * noise.variance)._replace(undefined=noise.undefined)
+        worst = np.maximum(noise.reach, np.maximum(self._swing, baseline._swing))
+        return noise._replace(reach=np.where(blind, worst, noise.reach))
+
+    def _is_blind(self, noise: Noise) -> BoolArray:
+        """Down and up. Only an influence says what rows would do with the other label."""
+        nothing = noise.reach * self.sizes.effective <= ROUNDING
+        return noise.is_flat(self.estimate) | (nothing & bool(self.measure.recipe.influence))
+
+    @cached_property
+    def _swing(self) -> FloatArray:
+        swing: FloatArray = self.with_unseen(self.noise(None)).reach.sum(axis=0)
+        return swing
+
+    def _is_twin(self, baseline: Self) -> bool:
         if (np.abs(self.estimate - baseline.estimate) > ROUNDING * np.abs(self.estimate)).any():
             return False
         rankings = self.ranking, baseline.ranking
         if self.measure.metric.family == "group":
             rankings = self.ranking.groups.ranking, baseline.ranking.groups.ranking
         return effects.are_twins(*rankings, self.measure.order_only, self.units.joins)
-
-    def with_unseen(self, noise: Noise, baseline: Self | None) -> Noise:
-        """Where no unit shows what an unseen one could do, assume the worst."""
-        blind = noise.is_flat(self.estimate)
-        if self.measure.recipe.influence:
-            blind = blind | (noise.reach * self.sizes.effective <= ROUNDING)
-        worst = self.worst
-        if baseline is not None:
-            # At a cut, any row might do its best for one model and its worst for the other.
-            blind = np.atleast_2d(blind).all(axis=0, keepdims=True) | (
-                self.measure.metric.family == "confusion"
-            )
-            if not blind.any():
-                return noise
-            if self.is_twin(baseline):
-                return Noise.of(0 * noise.variance)._replace(undefined=noise.undefined)
-            worst = np.maximum(self.swing, baseline.swing)
-        return noise._replace(reach=np.where(blind, np.maximum(noise.reach, worst), noise.reach))
-
-    @cached_property
-    def swing(self) -> FloatArray:
-        """From one more unit's worst effect on the estimate to its best."""
-        swing: FloatArray = self.with_unseen(self.noise(None), None).reach.sum(axis=0)
-        return swing
 
 
 @dataclass(frozen=True)
@@ -144,10 +144,15 @@ class RowFit(Fit):
     @cached_property
     def sizes(self) -> Sizes:
         """Of the smallest class that the metric needs, or of all units if it needs neither."""
-        if needed := _needed_classes(self.measure):
-            return Sizes._make(sizes[needed].min(axis=0) for sizes in self.units.by_class)
-        together = np.sum if self.units.clustering is None else np.max
-        return Sizes._make(together(sizes, axis=0) for sizes in self.units.by_class)
+        by_class, needed = np.array(self.units.by_class), _needed_classes(self.measure)
+        if self.units.clustering is None:
+            return Sizes(*(by_class[:, needed].min(axis=1) if needed else by_class.sum(axis=1)))
+        sizes = by_class[:, needed].min(axis=1) if needed else by_class.max(axis=1)
+        if self.measure.metric.family == "confusion":  # as precision, it may heed only some rows
+            heeded = Side(self.ranking, partial(_heeded, self.side.influence))
+            sums = self.units.cluster_sums([heeded])
+            sizes[1] = np.fmin(sizes[1], sums.total**2 / sums.squares)
+        return Sizes(*sizes)
 
     @cached_property
     def side(self) -> Side:
@@ -219,10 +224,17 @@ def spread_of(
     variance = sums.squares * unbiasing(sums.clusters)
     if delong:
         variance += (sums.by_class * (unbiasing(number) - unbiasing(sums.clusters))).sum(axis=0)
-    freedom = np.minimum(welch(sums.by_class, effective - 1), effective.max(axis=0) - 1)
+    freedom = welch(sums.by_class, effective - 1)
     design_effect = np.maximum(finite(sums.squares / squares), 1)
     shift = np.maximum(bias, 0) * design_effect ** (2 / 3)  # at most that, so it only widens
     return Noise.of(variance, sums.cubes / sums.squares, reach * design_effect, freedom, shift)
+
+
+def _heeded(influence: Influence, table: Table) -> tuple[FloatArray, FloatArray]:
+    """Each row's share of its segment's weight, unless it could have no effect."""
+    if_pos, if_neg = influence(table)
+    shares = ((if_pos != 0) | (if_neg != 0)) / table.spread(table.totals.sum(axis=0))
+    return shares, shares
 
 
 def _needed_classes(measure: Measure) -> list[int]:

@@ -82,8 +82,9 @@ def contrast(study: Study, other: Study, against: IntArray, index: int, ratio: b
     noise, label = noise_at(1.0)
     found = {"difference": estimate - base} | _test(fit, estimate - base, noise, level)
     if ratio:
-        value = np.where((estimate >= 0) & (base > 0), estimate / base, np.nan)
+        value = np.where(base != 0, estimate / base, np.nan)
         ends = bounds.ratio(estimate, base, lambda times: noise_at(times)[0], level)
+        ends[:, (estimate < 0) | (base < 0)] = np.nan
         spread = _spread(value, noise_at(value)[0].variance / base**2, ends)
         p = np.where(np.isnan(spread["lower"]), np.nan, found["p_value"])
         found = {"ratio": value} | spread | {"p_value": p, "p_adjusted": p}

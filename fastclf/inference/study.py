@@ -67,8 +67,10 @@ class Study:
         noise = fit.noise(baseline)
         if self.methods[index] == "bootstrap":
             noise = self._resampled(noise, fit, self._moments[model, index])
-        noise = fit.with_unseen(noise, baseline)
-        number, effective = fit.sizes
+        noise = fit.with_unseen_gap(noise, baseline) if baseline else fit.with_unseen(noise)
+        number, effective = np.minimum(fit.sizes, (baseline or fit).sizes)
+        if self.units.clustering is not None:  # both classes' effects come from the same clusters
+            noise = noise._replace(freedom=np.minimum(noise.freedom, effective - 1))
         enough = number >= (3 if self.settings.method == "auto" else 2)
         enough &= effective >= 1.5  # or one heavy unit is nearly all
         return noise._replace(variance=np.where(enough, noise.variance, np.nan))

@@ -8,6 +8,7 @@ from scipy import stats
 import fastclf as fc
 from benchmarks.coverage import METRICS, World, simulate
 from tests.inference.common import Z, ends, evaluate, one
+from tests.support import synthetic
 
 
 def missed(found):
@@ -108,3 +109,36 @@ def test_few_discordant_rows_get_poissons_score_bound(positives, lost):
     most = lost + Z**2 / 2 + Z * (lost + Z**2 / 4) ** 0.5
     assert found["lower"] * positives == pytest.approx(-most, rel=0.005 if positives > 30 else 0.07)
     assert found["method"] == ("delta" if lost else "wilson")
+
+
+@pytest.mark.parametrize("selected", [1, 3])
+def test_precision_rests_on_the_clusters_that_have_selected_rows(selected):
+    user = np.arange(4000) // 100
+    y = np.arange(4000) % 100 < 40 + user % 3
+    ev = fc.evaluate_arrays(y, np.int64(user < selected))
+    found = one(ev.intervals("precision@1", cluster=user))
+    assert (
+        found["lower"] is None if selected == 1 else found["upper"] - 0.41 > 4 * found["std_error"]
+    )
+
+
+def test_ratios_and_rare_positives_reach_far_up():
+    found = simulate(World(300, gap=2, worse=0.5), 1000, ["odds_ratio@0.5"], ["compare"])
+    assert found["high"].item() <= 0.04
+    found = simulate(World(1000, 0.01, gap=2, worse=0.5), 1000, ["average_precision"], ["compare"])
+    assert found["high"].item() <= 0.035
+
+
+def test_rarely_sampled_negatives_do_not_widen_the_positives_bounds():
+    y, score = np.arange(400) < 100, np.arange(400) % 2
+    weighted = fc.evaluate_arrays(y, score, sample_weight=np.where(y, 1, 50.0))
+    assert ends(weighted.intervals("recall@1")) == pytest.approx(
+        ends(fc.evaluate_arrays(y, score).intervals("recall@1"))
+    )
+
+
+@pytest.mark.parametrize(("rows", "certain"), [(99, False), (100, True)])
+def test_two_models_are_one_only_if_many_rows_say_so(rows, certain):
+    data = synthetic(rows).with_columns(b=pl.col("a") ** 1.000001)
+    found = evaluate(data, ["a", "b"]).compare("ks", "lift@top=0.2", "recall@0.5", baseline="a")
+    assert (found["lower"] == found["upper"]).to_list() == [certain, certain, False]
