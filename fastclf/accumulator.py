@@ -82,14 +82,18 @@ class Accumulator:
         """Add one batch. If it is refused, nothing changes."""
         check_polars_runs()
         given, roles = arrays.as_columns(y_true, y_score, sample_weight, by, group, amount)
-        known = self._shape if self._shape and self._shape.roles == roles else None
+        known = self._shape if self._shape and self._shape.has(roles) else None
         request = known.request if known else Request(**roles, **self._options)
         batch = {name: _copy(values, name, request) for name, values in given.items()}
         findings = intake(batch, request).findings
         if findings.faults:
             raise findings.faults[0].error()
         if findings.rows:
-            shape = known if known and known.fits(batch) else _Shape(roles, request, batch)
+            shape = (
+                known
+                if known and known.fits(batch)
+                else _Shape(known.roles if known else roles, request, batch)
+            )
             self._add(shape, findings.labels, [], [batch])
 
     def merge(self, other: "Accumulator") -> "Accumulator":
@@ -154,13 +158,20 @@ class _Shape:
     def schema(self) -> pl.Schema:
         return pl.DataFrame(self._example).schema
 
+    def has(self, roles: Mapping[str, Any]) -> bool:
+        """The same arrays, though dictionaries of them may be in another order."""
+        return roles == self.roles or all(
+            set(value) == set(roles[role]) if isinstance(value, tuple) else value == roles[role]
+            for role, value in self.roles.items()
+        )
+
     def fits(self, batch: Batch) -> bool:
         return all(_same_dtype(column, batch[name]) for name, column in self._example.items())
 
     def joined(self, other: "_Shape") -> "_Shape":
         if other is self:
             return self
-        if self.roles != other.roles:
+        if not self.has(other.roles):
             raise InputError(
                 f"This batch has {listing(other._example)}, but earlier ones had "
                 f"{listing(self._example)}. Pass the same arrays each time."
@@ -196,6 +207,8 @@ def _copy(values: Any, name: str, request: Request) -> Column:
     """In memory of its own, since loops reuse their buffers."""
     if request.has_matrix and name in request.scores:
         return as_matrix(values, request).copy()
+    if getattr(values, "ndim", 1) == 0:  # a last batch of one row, squeezed
+        values = values.reshape(1)
     is_pandas_key = hasattr(values, "iloc") and name in request.key_inputs
     column = (
         as_series(values, name)

@@ -1,5 +1,6 @@
 """The functions that users call."""
 
+import inspect
 from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ import polars as pl
 from fastclf.backends.abilities import Ability, Needs
 from fastclf.backends.driver import Placement
 from fastclf.engine.memory import parse_size
-from fastclf.errors import InputError
+from fastclf.errors import InputError, InputTypeError
 from fastclf.evaluation import Evaluation
 from fastclf.inputs import arrays
 from fastclf.inputs.forked import check_polars_runs
@@ -215,8 +216,9 @@ def weak_slices(
     for name, number in (("min_rows", min_rows), ("top", top)):
         if not isinstance(number, Integral) or number < 1:
             raise InputError(f"{name} must be a whole number of 1 or more, not {number!r}.")
-    if taken := {"slices", "overall", "needs"} & {*options}:
-        raise InputError(f"weak_slices takes no {min(taken)}. Name the columns in features.")
+    passed_on = inspect.signature(evaluate).parameters.keys() - {"slices", "overall", "needs"}
+    if strays := options.keys() - passed_on:
+        raise InputTypeError(f"weak_slices takes no {min(strays)}.")
     weak.check_searchable(resolve(metric))
     scores = names(score, "score")
     if baseline is not None and not (scores := tuple(s for s in scores if s != baseline)):

@@ -84,6 +84,13 @@ def test_dtypes_may_widen_but_not_change_kind(limit):
     ]
 
 
+def test_a_batch_may_be_one_squeezed_row_with_its_models_in_another_order():
+    acc = fc.Accumulator()
+    acc.update([1], {"a": [0.9], "b": [0.1]})
+    acc.update(np.array(0), {"b": np.array(0.5), "a": np.array(0.5)})
+    assert acc.evaluate().scalars("roc_auc") == {"roc_auc/a": 1, "roc_auc/b": 0}
+
+
 def test_unlike_accumulators_do_not_merge():
     with pytest.raises(fc.InputError, match="differ in 'from_logits'"):
         fc.Accumulator().merge(fc.Accumulator(from_logits=True))

@@ -126,14 +126,16 @@ def test_pandas_series_in_different_orders_are_refused():
 
 def test_scalars_have_names_that_loggers_accept():
     keys = ["a b", "a_b", "../up", None, "서울", "x" * 300, "x" * 301, "", "."]
-    scores = {"new model": [0.1, 0.9] * 9, "old": [0.5] * 18}
+    scores = {"new": [0.1, 0.9] * 9, "old": [0.5] * 18}
     ev = fc.evaluate_arrays(
-        [0, 1] * 9, scores, by={"where?": [k for k in keys for _ in "ab"]}, overall=True
+        [0, 1] * 9, scores, by={"where": [k for k in keys for _ in "ab"]}, overall=True
     )
     found = ev.scalars("roc_auc", "precision@2")
     assert len(found) == 2 * 2 * 10
-    assert found["roc_auc/new_model/overall"] == 1
-    assert math.isnan(found["precision_at_2/old/where/missing"])
+    assert found["roc_auc/new/overall"] == 1
+    assert math.isnan(found["precision_at_2/old/where/서울"])
+    alone = fc.evaluate_arrays([0, 1], {"new": [0, 1], "old": [0, 0]}, by={"where": ["a b"] * 2})
+    assert alone.scalars("roc_auc").keys() < found.keys() - {"roc_auc/new/where/a_b"}
     for name, value in found.items():
         assert type(value) is float
         assert re.fullmatch(r"[/\w.\- ]{1,250}", name)  # MLflow's rule on Windows, its strictest

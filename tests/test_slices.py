@@ -108,17 +108,17 @@ def sizes(values, **options):
 
 def test_numbers_and_times_are_cut_at_their_quintiles():
     assert sizes([*range(50, 0, -1), None]) == {
-        **dict.fromkeys(["[1, 11)", "[11, 21)", "[21, 31)", "[31, 41)", "[41, inf)"], 10),
+        **dict.fromkeys(["[-inf, 11)", "[11, 21)", "[21, 31)", "[31, 41)", "[41, inf)"], 10),
         "(missing)": 1,
     }
-    assert sizes(np.arange(40) / 7 - 1, slice_bins=2) == {"[-1, 1.8)": 20, "[1.8, inf)": 20}
+    assert sizes(np.arange(40) / 7 - 1, slice_bins=2) == {"[-inf, 1.8)": 20, "[1.8, inf)": 20}
     assert sizes([Decimal(i) / 4 for i in range(40)], slice_bins=2) == {
-        "[0, 5)": 20,
+        "[-inf, 5)": 20,
         "[5, inf)": 20,
     }
     for kind in (date, datetime):
         assert sizes([kind(2025, 1, day) for day in range(1, 31)], slice_bins=2) == {
-            "[2025-01-01, 2025-01-16)": 15,
+            "[-inf, 2025-01-16)": 15,
             "[2025-01-16, inf)": 15,
         }
     assert list(sizes([100 * i for i in range(20)])) == [str(100 * i) for i in range(20)]
@@ -126,7 +126,7 @@ def test_numbers_and_times_are_cut_at_their_quintiles():
 
 
 def test_no_tie_is_cut_and_a_heavy_one_stands_alone():
-    assert sizes([0] * 300 + [*range(7, 37)]) == {"[0, 7)": 300, "[7, inf)": 30}
+    assert sizes([0] * 300 + [*range(7, 37)]) == {"[-inf, 7)": 300, "[7, inf)": 30}
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64, np.uint64])
@@ -148,6 +148,16 @@ def test_expressions_as_keys():
         found, fc.evaluate(plain, label="y", score="a", by="ts", slices=["high", "a"]).metrics()
     )
     assert found["ts"].unique().len() == 3
+
+
+@pytest.mark.parametrize(
+    "key", [pl.len().over("g") > 1e4, pl.col("a").rank() > 1e4, pl.col("k").shift()]
+)
+def test_an_expression_that_needs_other_rows_is_refused_in_parts(key):
+    options = {"label": "y", "score": "a", "slices": key}
+    assert fc.evaluate(synthetic(), **options).metrics()["n"].sum() == 600
+    with pytest.raises(fc.InputError, match="as a column first"):
+        fc.evaluate(synthetic(), **options, memory_limit="1kB")
 
 
 def test_a_text_file_is_sliced_by_its_numbers_and_dates(tmp_path):

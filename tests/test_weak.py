@@ -67,7 +67,7 @@ def test_depth_top_and_min_rows():
         ("city", "2"),
     ]
     assert listed(search(data, top=1)) == [("plan", "3")]
-    assert search(data, min_rows=30_000).is_empty()
+    assert all(search(data, min_rows=6000)["n"] >= 6000)
 
 
 @pytest.mark.parametrize(
@@ -97,6 +97,8 @@ def test_an_evaluations_own_segments():
         ({"top": 0}, "top must be"),
         ({"metric": "ece"}, "closed-form variance"),
         ({"metric": "calibration_ratio"}, "no worse direction"),
+        ({"min_rows": 501}, "Nothing could be tested"),
+        ({"cluster": "plan"}, "takes no cluster"),
         ({"baseline": "new"}, "its own baseline"),
         ({"memory_limit": "1kB"}, "a search for weak slices needs all rows in memory"),
     ],
@@ -104,6 +106,12 @@ def test_an_evaluations_own_segments():
 def test_refusals(options, message):
     with pytest.raises(fc.InputError, match=message):
         search(population(0, 500), **options)
+
+
+def test_an_infinite_loss_is_no_all_clear():
+    data = population(0, 2000, weak=CITY).with_columns(pl.col("new").round(0))
+    with pytest.raises(fc.InputError, match="'log_loss' of 'new' is infinite in all rows"):
+        search(data, metric="log_loss")
 
 
 def test_a_search_too_large_for_memory_names_the_column(monkeypatch):

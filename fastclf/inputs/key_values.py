@@ -114,7 +114,12 @@ def matching(key: pl.Series, value: Any, untyped: bool = False) -> pl.Series:
         wanted = pl.Series([value])
         if isinstance(value, str) and key.dtype.is_temporal():
             zone = getattr(key.dtype, "time_zone", None)
-            wanted = wanted.str.to_datetime(time_zone=zone).cast(key.dtype)
+            wanted = wanted.str.replace(r"^(\d{4}-\d\d)$", "${1}-01")  # a month is its first day
+            wanted = (
+                wanted.str.replace(r"^(\d{4})$", "${1}-01-01")
+                .str.to_datetime(time_zone=zone)
+                .cast(key.dtype)
+            )
         elif isinstance(value, str) and key.dtype.is_integer():
             key, wanted = key.cast(pl.String), wanted.str.replace(_ZERO_DECIMALS, "")
         elif value is not None and (isinstance(value, str) or key.dtype == pl.String):

@@ -51,13 +51,13 @@ def find_ranges(
     # A value that fills a whole quantile gets a range to itself.
     above = [(key + 1, high) for key, times in starts.items() if times > 1 and key < high]
     edges = sorted({*starts, *(least for least, _, _ in _survey(keys, above))})[1:]
-    bounds = _values([low, *edges], dtype)
+    bounds = _values(edges, dtype)
     if bounds.dtype.is_float():
         below = [key for _, key, _ in _survey(keys, [(low, edge - 1) for edge in edges])]
-        texts = [*map(_roundest, bounds.to_numpy(), [None, *_values(below, dtype).to_numpy()])]
+        texts = [*map(_roundest, bounds.to_numpy(), _values(below, dtype).to_numpy())]
     else:
         texts = as_text(bounds).to_list()
-    marks = [*texts, "inf"]
+    marks = ["-inf", *texts, "inf"]
     return Ranges(edges, [f"[{a}, {b})" for a, b in itertools.pairwise(marks)])
 
 
@@ -101,10 +101,10 @@ def _values(keys: list[int], dtype: pl.DataType) -> pl.Series:
 
 
 def _roundest(value: Any, below: Any) -> str:
-    """The shortest number that cuts between `below` and `value`; three digits, for the least."""
+    """The shortest number that cuts between `below` and `value`."""
     exact = decimal.Decimal(str(value))
-    for digits in range(3 if below is None else 1, 18):
+    for digits in range(1, 18):
         rounded = decimal.Context(digits, decimal.ROUND_FLOOR).plus(exact)
-        if below is None or type(value)(rounded) > below:
+        if type(value)(rounded) > below:
             break
     return repr(float(rounded)).removesuffix(".0")

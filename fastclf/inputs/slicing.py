@@ -116,12 +116,14 @@ def with_cuts(request: Request, batches: Callable[[Sequence[str]], Iterable[Any]
 
 
 def looks_past_its_row(data: Any, request: Request) -> str | None:
-    """The name of an expression that gives other values for fewer rows, as a rank would."""
+    """The name of an expression that needs other rows, as a rank or a window does.
+
+    Polars knows: it takes a slice before working out any other expression, but after these.
+    """
     for key in (*request.by_keys, *request.slice_keys.values()):
         if key.expression is not None:
-            rows = _roots(data, key, request.untyped, 64)
-            apart = [_apply(key, part).to_list() for part in (rows[:1], rows[1:9], rows[9:])]
-            if str(_apply(key, rows).to_list()) != str([v for part in apart for v in part]):
+            rows = _roots(data, key, request.untyped).clear().lazy()
+            if rows.select(key.expression).slice(1, 1).explain().startswith("SLICE"):
                 return key.name
     return None
 
@@ -144,8 +146,8 @@ def _column(data: Any, key: Key, untyped: bool) -> pl.Series:
     return _apply(key, _roots(data, key, untyped))
 
 
-def _roots(data: Any, key: Key, untyped: bool, rows: int | None = None) -> pl.DataFrame:
-    columns = (as_series(data[name][:rows], name) for name in key.columns)
+def _roots(data: Any, key: Key, untyped: bool) -> pl.DataFrame:
+    columns = (as_series(data[name], name) for name in key.columns)
     return pl.DataFrame([key_values.parsed(column) if untyped else column for column in columns])
 
 

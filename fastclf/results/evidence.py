@@ -13,6 +13,7 @@ import numpy as np
 
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.types import FloatArray
+from fastclf.errors import InputError
 from fastclf.inference.effects import RowSums
 from fastclf.inference.fits import RowFit
 from fastclf.inference.noise import Noise
@@ -39,6 +40,13 @@ class Evidence:
         self.sign = -1 if measure.metric.higher_is_better else 1  # of a difference for the worse
         self.pool = self.of(state.pooled().levels[0].rankings)
         self._whole = self._study(self.pool)
+        for model, (fit,) in zip(models, self._whole.fits, strict=True):
+            if not np.isfinite(fit.estimate[0]):
+                problem = "undefined" if np.isnan(fit.estimate[0]) else "infinite"
+                raise InputError(
+                    f"{measure.name!r} of {state.models[model]!r} is {problem} in all rows, so no "
+                    "slice can be set against it. Try 'brier', which takes scores of 0 and 1."
+                )
         self._sizes = np.array(self.pool[0].sizes)
 
     @property

@@ -1,9 +1,9 @@
 """One row of metrics for each segment and model."""
 
-import itertools
 import math
 import re
-from collections.abc import Container, Sequence
+import zlib
+from collections.abc import Sequence
 
 import polars as pl
 
@@ -46,29 +46,26 @@ def scalars(state: State, names: Sequence[str] = ()) -> dict[str, float]:
     model = [request.model_column] * (len(state.models) > 1)
     found: dict[str, float] = {}
     for measure in state.measures(names):
+        metric = measure.name.replace("@", "_at_").replace("=", "_")
         for row in table.iter_rows(named=True):
             if state.pool and row["overall"]:
                 where = ["overall"]
             else:
                 where = [part for key in request.by for part in (key, row[key])]
                 where += [row["slice"], row["value"]] if request.slices else []
-            name = "/".join(map(_tag, [measure.name, *(row[key] for key in model), *where]))
-            value = row[measure.name]
-            found[_unique(name, found)] = math.nan if value is None else value
+            name = "/".join(map(_tag, [metric, *(row[key] for key in model), *where]))
+            name = name if len(name) <= MAX_NAME else _marked(name[: MAX_NAME - 9], name)
+            found[name] = math.nan if row[measure.name] is None else row[measure.name]
     return found
 
 
 def _tag(part: object) -> str:
     """Only what MLflow allows on every system and TensorBoard leaves alone, and no `..`."""
-    text = MISSING if part is None else str(part).replace("@", "_at_")
-    return re.sub(r"[^\w.-]+|\.{2,}", "_", text).strip("_.") or "_"
+    text = MISSING if part is None else str(part)
+    safe = re.sub(r"[^\w.-]+|\.{2,}", "_", text).strip(".")
+    return text if safe == text != "" else _marked(safe.strip("_"), repr(part))
 
 
-def _unique(name: str, taken: Container[str]) -> str:
-    """Names that had to be changed or cut may meet."""
-    name = unique = name[:MAX_NAME].rstrip("/.")
-    for number in itertools.count(2):
-        if unique not in taken:
-            break
-        unique = f"{name}_{number}"
-    return unique
+def _marked(shortened: str, original: str) -> str:
+    """A checksum keeps changed names apart, and the same in every run."""
+    return f"{shortened}_{zlib.crc32(original.encode(errors='replace')):08x}"

@@ -32,6 +32,11 @@ _COLUMNS = {"n": pl.Int64, "positives": pl.Int64} | dict.fromkeys(
 
 
 def check_searchable(measure: Measure) -> None:
+    if measure.recipe.group_weights:
+        raise InputError(
+            f"A search takes rows as its units, and {measure.name!r} is a mean over groups. "
+            "Use contrast or compare on slices."
+        )
     if measure.recipe.influence is None:
         raise InputError(
             f"A search needs a metric with a closed-form variance, and {measure.name!r} has none. "
@@ -56,7 +61,11 @@ def weak_segments(
     first = [] if baseline is None else [state.models.index(baseline)]
     models = [model for model in range(len(state.models)) if model not in first]
     searches = [_Search(state, Evidence(state, measure, [*first, m]), min_rows) for m in models]
-    tests = max(sum(search.tests for search in searches), 1)
+    if not (tests := sum(search.tests for search in searches)):
+        raise InputError(
+            f"Nothing could be tested: no slice has {min_rows:,} or more rows and a defined "
+            f"{measure.name!r}."
+        )
     found = [
         (*search.row(one, tests), one, state.models[model])
         for model, search in zip(models, searches, strict=True)
