@@ -19,8 +19,8 @@ from fastclf.measures import Measure
 from fastclf.measures.points import Overall
 from fastclf.measures.registry import by_group, reduce_each
 
-BIAS_FACTOR = 2.0
-"""Resampling shows about half of a maximum's bias: 0.59 in cube-root theory, 0.52 simulated."""
+BIAS_FACTOR = 3.5
+"""Resampling shows 0.41 of the bias of an absolute value of noise, and less where that is large."""
 
 
 class Study:

@@ -4,11 +4,12 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
+from scipy.special import expit, logit
 
 import fastclf as fc
 from benchmarks.coverage import METRICS, World, simulate
 from tests.inference.common import Z, ends, evaluate, one
-from tests.support import synthetic
+from tests.support import assert_same, synthetic
 
 
 def missed(found):
@@ -142,3 +143,50 @@ def test_two_models_are_one_only_if_many_rows_say_so(rows, certain):
     data = synthetic(rows).with_columns(b=pl.col("a") ** 1.000001)
     found = evaluate(data, ["a", "b"]).compare("ks", "lift@top=0.2", "recall@0.5", baseline="a")
     assert (found["lower"] == found["upper"]).to_list() == [certain, certain, False]
+
+
+def test_a_calibrated_models_ece_reaches_down_to_zero():
+    random = np.random.default_rng(0)
+    p = random.random(8000)
+    data = pl.DataFrame({"y": random.random(8000) < p, "a": p, "g": np.arange(8000) % 40})
+    found = evaluate(data, by="g").intervals("ece", resamples=100)
+    assert (found["lower"] == 0).mean() >= 0.9
+
+
+def test_an_aucs_interval_holds_the_logit_one():
+    y = np.arange(40) < 20
+    found = one(fc.evaluate_arrays(y, np.arange(40) % 20 + 6 * y).intervals("roc_auc"))
+    auc, error = found["estimate"], found["std_error"] * stats.t.ppf(0.975, 38)
+    assert found["lower"] == pytest.approx(expit(logit(auc) - error / (auc * (1 - auc))))
+
+
+@pytest.mark.parametrize(("positives", "method"), [(29, "delong-t"), (30, "delong")])
+def test_thirty_of_each_class_get_the_z_test(positives, method):
+    data = synthetic(200).with_columns(y=pl.int_range(200) < positives)
+    found = one(evaluate(data, ["a", "b"]).compare("roc_auc", baseline="a"))
+    assert found["method"] == method
+    margin = min(found["upper"] - found["difference"], found["difference"] - found["lower"])
+    assert (margin / found["std_error"] == pytest.approx(Z)) == (method == "delong")
+
+
+def test_swapping_the_sides_mirrors_the_bounds():
+    names = "average_precision", "ks", "odds_ratio@0.5", "recall@fpr=0.1", "recall@0.05"
+    data = synthetic(300, 2, decimals=1).with_columns(pl.col("a") ** (1 + pl.col("g")))
+    models, segments = evaluate(data, ["a", "b"]), evaluate(data, by="g")
+    for forth, back in [
+        [models.compare(*names, baseline=name) for name in "ab"],
+        [segments.contrast(*names, over="g", reference=g) for g in (0, 1)],
+    ]:
+        np.testing.assert_allclose(
+            forth.select("lower", "upper"), -back.select("upper", "lower").to_numpy()
+        )
+        np.testing.assert_allclose(forth["p_value"], back["p_value"])
+
+
+def test_copies_of_a_row_in_one_cluster_leave_as_much_unseen():
+    once = synthetic(200).with_row_index("user").with_columns(b=pl.col("a") + 0.003 * pl.col("k"))
+    found = [
+        evaluate(data, ["a", "b"]).compare("roc_auc", "recall@0.5", baseline="a", cluster="user")
+        for data in (once, pl.concat([once] * 4))
+    ]
+    assert_same(*found)
