@@ -54,7 +54,7 @@ class MemoryClusters:
         wider = self.source.widen(self.request, name)
         if not self.source.rereads:
             return as_series(self.source.data[name], name), self.origin
-        table = pl.concat(self.source.read(wider, sys.maxsize).held)
+        table = pl.concat(self.source.read(wider, sys.maxsize).batches(sys.maxsize))
         keys = [level.keys for level in self.levels]
         return _verified(table, name, self.request, keys, _blocks(self.levels), ordered=False)
 

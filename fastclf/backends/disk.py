@@ -1,12 +1,12 @@
 """Run a job's tasks in this process, and keep what they give in scratch files."""
 
 import copy
+import functools
 import itertools
-import threading
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from concurrent.futures import Future
-from functools import partial
+from concurrent import futures
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -45,7 +45,7 @@ class Disk(Site):
         stores = []
         for writer in range(AT_ONCE):  # writers to one file would wait for each other
             file = self._files[what, writer] = self._files.get((what, writer)) or Scratch()
-            stores.append(partial(_Stored, file))
+            stores.append(functools.partial(_Stored, file))
         records = _run(what, map(self.task, itertools.cycle(stores), tasks))
         return [self.share(record) for record in records]
 
@@ -70,7 +70,7 @@ class Disk(Site):
             given = (_unmapped(send(number)) for send in ready)
             return {sender: value for sender, value in enumerate(given) if value is not None}
 
-        return [partial(receive, number) for number in range(receivers)]
+        return [functools.partial(receive, number) for number in range(receivers)]
 
 
 _unmapped = copy.deepcopy  # a value that is held for long must not be a view of a file
@@ -91,39 +91,36 @@ class _Stored(Record):
         return len(self._extents)
 
 
-class _Running(threading.Thread):
-    """A task on a thread of its own. A pool would take none once the main thread has ended."""
+@functools.cache
+def _pool() -> futures.Executor:
+    """Always the same few threads, since malloc keeps for each thread the memory that it frees."""
+    return futures.ThreadPoolExecutor(AT_ONCE, "fastclf-disk")
 
-    def __init__(self, task: Handle) -> None:
-        super().__init__(name="fastclf")
-        self._task, self._future = task, Future[Any]()
-        self.start()
 
-    def run(self) -> None:
-        try:
-            self._future.set_result(self._task())
-        except BaseException as error:
-            self._future.set_exception(error)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
-    def finish(self) -> Future[Any]:
-        self.join()
-        future = self._future
-        del self._future  # or an error would be in a cycle, which keeps scratch files open
-        return future
+
+def _start(task: Handle) -> futures.Future[Any]:
+    try:
+        return _pool().submit(task)
+    except RuntimeError:  # the main thread has ended, and this one works alone
+        done = futures.Future[Any]()
+        done.set_result(task())
+        return done
 
 
 def _run(what: str, tasks: Iterable[Handle]) -> Iterator[Any]:
     """The values in order. `tasks` is drawn on only as there is room, since it may hold data."""
-    at_once, running = min(AT_ONCE, threads.get_threads()), deque[_Running]()
+    at_once, running = min(AT_ONCE, threads.get_threads()), deque[futures.Future[Any]]()
     with progress(what, len(tasks) if isinstance(tasks, Sized) else None, "parts") as advance:
         try:
             for task in tasks:
                 if len(running) == at_once:
-                    yield running.popleft().finish().result()
+                    yield running.popleft().result()
                     advance(1)
-                running.append(_Running(task))
+                running.append(_start(task))
             while running:
-                yield running.popleft().finish().result()
+                yield running.popleft().result()
         finally:
-            for thread in running:
-                thread.finish()
+            futures.wait(running)

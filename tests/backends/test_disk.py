@@ -13,7 +13,7 @@ from fastclf.backends import parts
 from fastclf.backends.parted import PartedRanking
 from fastclf.engine import memory
 from tests.backends.common import SHAPES, assert_same_answers, shaped
-from tests.support import assert_same, engine, synthetic
+from tests.support import assert_same, engine, python, synthetic
 
 OPTIONS = {"label": "y", "score": ["a", "b"], "by": "g"}
 
@@ -149,3 +149,19 @@ def test_counts_from_sql(limit):
     )
     assert_same_answers(ev, fc.evaluate(data, label="y", score="a", by="g"))
     assert_same(ev.confusion(), fc.evaluate(data, label="y", score="a", by="g").confusion())
+
+
+def test_a_thread_that_outlives_the_main_one_can_spill():
+    code = """
+        import threading
+        import polars as pl
+        from fastclf import evaluate
+
+        def late():
+            threading.main_thread().join()
+            data = pl.LazyFrame({"y": [0, 1, 0, 1], "s": [1, 2, 3, 4]})
+            print(evaluate(data, label="y", score="s", memory_limit=1).metrics()["roc_auc"][0])
+
+        threading.Thread(target=late).start()
+    """
+    assert python(code).stdout.strip() == "0.75"
