@@ -15,7 +15,7 @@ from fastclf.evaluation import Evaluation
 from fastclf.inputs import arrays, labels
 from fastclf.inputs.columns import Column, as_column, as_series
 from fastclf.inputs.forked import check_polars_runs
-from fastclf.inputs.intake import intake
+from fastclf.inputs.intake import examine
 from fastclf.inputs.matrix import as_matrix
 from fastclf.inputs.request import Request, check_columns
 from fastclf.inputs.sources import Reading, Source
@@ -85,7 +85,7 @@ class Accumulator:
         known = self._shape if self._shape and self._shape.has(roles) else None
         request = known.request if known else Request(**roles, **self._options)
         batch = {name: _copy(values, name, request) for name, values in given.items()}
-        findings = intake(batch, request).findings
+        findings = examine(batch, request)
         if findings.faults:
             raise findings.faults[0].error()
         if findings.rows:

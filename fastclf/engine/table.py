@@ -35,7 +35,7 @@ class Table:
     `after` are the positive and the negative weight that each has in other blocks: 2 x pieces.
     """
 
-    __slots__ = ("_confusion", "_steps", "after", "before", "block", "first", "scale")
+    __slots__ = ("_confusion", "_steps", "_totals", "after", "before", "block", "first", "scale")
 
     def __init__(
         self, block: Block, scale: Scale, first: int, before: FloatArray, after: FloatArray
@@ -44,6 +44,7 @@ class Table:
         self.first, self.before, self.after = first, before, after
         self._steps: Steps | None = None
         self._confusion: Confusion | None = None
+        self._totals: FloatArray | None = None
 
     @classmethod
     def at(cls, block: Block, place: Place, scale: Scale) -> "Table":
@@ -79,7 +80,10 @@ class Table:
     @property
     def totals(self) -> FloatArray:
         """The positive and the negative weight of each piece's whole segment."""
-        return self.block.ledger.sums + self.before + self.after
+        if self._totals is None:
+            self._totals = self.block.ledger.sums + self.before
+            self._totals += self.after
+        return self._totals
 
     @property
     def opening(self) -> BoolArray:

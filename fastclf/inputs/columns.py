@@ -19,6 +19,9 @@ Column = Array | pl.Series
 
 def as_column(values: Any, name: str, graded: bool = False) -> Column:
     """An order given to numbers, as by a pandas categorical, counts only if they are `graded`."""
+    values = as_array(values) if hasattr(values, "detach") else values
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "biuf":
+        return native(values, name)
     if foreign.is_pandas(values):
         if values.dtype.name == "category" and values.dtype.categories.dtype.kind in "biuf":
             values = values if graded else values.cat.as_unordered()
@@ -97,8 +100,7 @@ def missing_rows(column: Column) -> BoolArray | None:
     if isinstance(column, pl.Series):
         column = column.fill_nan(None) if column.dtype.is_float() else column
         return column.is_null().to_numpy() if column.has_nulls() else None
-    mask = np.isnan(column) if column.dtype.kind == "f" else np.False_
-    return mask if mask.any() else None  # type: ignore[return-value]
+    return mask if column.dtype.kind == "f" and (mask := np.isnan(column)).any() else None
 
 
 def keep(column: Column, rows: BoolArray) -> Column:

@@ -8,7 +8,7 @@ import polars as pl
 
 from fastclf.engine.keys import Scale
 from fastclf.engine.rows import AMOUNTS, MAX_ROWS, NO_WEIGHTS, Sample
-from fastclf.engine.types import Array, IntArray
+from fastclf.engine.types import Array, BoolArray, IntArray
 from fastclf.errors import InputError
 from fastclf.inputs import checks, decisions, labels, numbers, slicing
 from fastclf.inputs.columns import (
@@ -40,22 +40,23 @@ class Batch(NamedTuple):
     repeats: IntArray | None = None
 
 
+def examine(data: Any, request: Request) -> Findings:
+    """What `intake` would find, without making anything of the rows."""
+    columns, _, usable, findings = _checked(data, request)
+    if request.label is not None and findings.used and not findings.faults:
+        column = columns[request.label]
+        findings.labels = labels.census(column if usable is None else keep(column, usable))[1]
+    return findings
+
+
 def intake(data: Any, request: Request) -> Batch:
     """Validate and convert the columns that `request` names. `data[name]` gives each."""
-    columns, keys = _columns(data, request), slicing.key_columns(data, request)
-    findings = Findings(rows=numbers.check_lengths(columns | {s.name: s for s in keys.values()}))
-    if findings.rows * (2 if request.counts else 1) > MAX_ROWS:
-        raise InputError(
-            f"{findings.rows:,} rows are more than one in-memory evaluation can number. "
-            "Pass a LazyFrame or a path, which is evaluated in parts."
-        )
+    columns, keys, usable, findings = _checked(data, request)
     if not findings.rows:
         return Batch(findings)
     findings.whole_column_key = slicing.looks_past_its_row(data, request)
-    usable = checks.inspect(columns, keys.get(GROUP), request, findings)
     frame = pl.DataFrame(keys) if keys else NO_KEYS
     origin = None if usable is None else np.flatnonzero(usable)
-    findings.used = findings.rows if origin is None else len(origin)
     if usable is not None and (request.by or request.slices):
         unused = frame.drop(GROUP, strict=False).filter(~usable)
         findings.unused_keys = [unused.group_by(pl.all()).len(LOST_ROWS)]
@@ -90,6 +91,22 @@ def intake(data: Any, request: Request) -> Batch:
         return Batch(findings, samples, frame, origin)
     verdicts, repeats = decisions.decide(samples)
     return Batch(findings, [*samples, verdicts], frame, origin, repeats)
+
+
+def _checked(
+    data: Any, request: Request
+) -> tuple[dict[str, Column], dict[str, pl.Series], BoolArray | None, Findings]:
+    """The columns, the keys, the rows that can be used (None for all), and what was found."""
+    columns, keys = _columns(data, request), slicing.key_columns(data, request)
+    findings = Findings(rows=numbers.check_lengths(columns | {s.name: s for s in keys.values()}))
+    if findings.rows * (2 if request.counts else 1) > MAX_ROWS:
+        raise InputError(
+            f"{findings.rows:,} rows are more than one in-memory evaluation can number. "
+            "Pass a LazyFrame or a path, which is evaluated in parts."
+        )
+    usable = checks.inspect(columns, keys.get(GROUP), request, findings) if findings.rows else None
+    findings.used = findings.rows if usable is None else int(np.count_nonzero(usable))
+    return columns, keys, usable, findings
 
 
 def _columns(data: Any, request: Request) -> dict[str, Column]:

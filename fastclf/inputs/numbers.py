@@ -1,5 +1,6 @@
 """Checks on scores and weights as NumPy arrays. Polars is not needed here."""
 
+import functools
 import re
 import sys
 from collections.abc import Mapping, Sized
@@ -16,7 +17,6 @@ from fastclf.inputs.faults import Fault
 LARGEST = sys.float_info.max
 MAX_WEIGHT = 1e290  # so that no sum of weights overflows
 MIN_WEIGHT = 1e-290  # of the largest weight, so that products of weights keep their digits
-SMALLEST = MIN_WEIGHT
 PROBA_HINT = "For the output of predict_proba, pass [:, 1]."
 
 
@@ -26,8 +26,8 @@ def as_array(values: Any) -> Array:
         return values
     if hasattr(values, "detach"):  # a tensor, perhaps with gradients or of a dtype NumPy lacks
         values = values.detach()
-        values = values.float() if re.search("bfloat|float8", str(values.dtype)) else values
-    if np.ma.is_masked(values):
+        values = values.float() if _lacks_dtype(values.dtype) else values
+    if hasattr(values, "mask") and np.ma.is_masked(values):
         blank: Any = np.nan if values.dtype.kind == "f" else None
         return np.where(values.mask, blank, values.data)
     try:
@@ -36,6 +36,11 @@ def as_array(values: Any) -> Array:
         if not isinstance(values, list | tuple):
             raise
         return np.asarray([as_array(item) for item in values])
+
+
+@functools.cache
+def _lacks_dtype(tensor_dtype: object) -> bool:
+    return bool(re.search("bfloat|float8", str(tensor_dtype)))
 
 
 def widened(values: Array) -> Array:

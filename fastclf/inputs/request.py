@@ -160,7 +160,7 @@ class Request:
             return [self.higher_is_positive.get(name, True) for name in names]
         return [self.higher_is_positive] * len(names)
 
-    @property
+    @cached_property
     def has_matrix(self) -> bool:
         """Whether one score column holds the scores of all the classes."""
         return len(self.scores) == 1 < len(self.classes)
@@ -216,7 +216,7 @@ class Request:
         inputs = [name for key in keys for name in key.columns]
         return tuple(dict.fromkeys([*inputs, *names(self.group, "group")]))
 
-    @property
+    @cached_property
     def numbers(self) -> tuple[str, ...]:
         return (
             *self.scores,

@@ -14,7 +14,7 @@ from fastclf.measures.probability import logit
 
 MAX_PASSES = 100
 SETTLED = 1e-10  # a fall in the loss, relatively, after which the next would be only rounding
-_NOISE = 1e-9  # a rise in the loss, relatively, that may be only rounding
+_NOISE = 1e-6  # a rise in the loss that may be only rounding, since it is taken in float32
 
 
 def calibration_line(ranking: Ranking, bins: Bins) -> tuple[FloatArray, FloatArray]:
@@ -37,7 +37,7 @@ def calibration_line(ranking: Ranking, bins: Bins) -> tuple[FloatArray, FloatArr
         with np.errstate(all="ignore"):
             step = np.array([h11 * g0 - h01 * g1, h00 * g1 - h01 * g0]) / (h00 * h11 - h01 * h01)
             fall = g0 * step[0] + g1 * step[1]
-            better = active & (loss <= last_loss * (1 + _NOISE)) & np.isfinite(fall) & (fall >= 0)
+            better = active & (loss <= last_loss + _NOISE) & np.isfinite(fall) & (fall >= 0)
             last_line, last_loss = (
                 np.where(better, line, last_line),
                 np.where(better, loss, last_loss),
@@ -72,28 +72,32 @@ def _logits(table: Table) -> FloatArray:
 
 def _overlap(ranking: Ranking) -> FloatArray:
     """The middle of the logits that both classes span, or NaN if a cut would part the classes."""
-    top_pos, top_neg, *negated = ranking.reduce(Fold(_extremes_of_block, join=np.maximum))
-    low_pos, low_neg = -np.array(negated)
-    with np.errstate(invalid="ignore"):
+    found = np.array(ranking.reduce(Fold(_extremes_of_block, join=np.maximum)))
+    found[2:] *= -1
+    with np.errstate(invalid="ignore"):  # a class may have no such score
+        top_pos, top_neg, low_pos, low_neg = found if ranking.scale.logits else logit(found)
         middle = np.minimum(top_pos, top_neg) / 2 + np.maximum(low_pos, low_neg) / 2
     return np.where((low_pos < top_neg) & (low_neg < top_pos), middle, np.nan)
 
 
 def _extremes_of_block(table: Table) -> FloatArray:
-    ends, _, pos, neg = table.steps
-    return _extremes(ends, _logits(table), pos, neg)
+    ends, keys, pos, neg = table.steps
+    certain = (-np.inf, np.inf) if table.scale.logits else (0.0, 1.0)
+    return _extremes(ends, table.scale.numbers(keys), pos, neg, *certain)
 
 
 @kernel
-def _extremes(ends: Array, logits: FloatArray, pos: FloatArray, neg: FloatArray) -> FloatArray:
-    """The highest finite logit of the positives and of the negatives; then the lowest, negated."""
+def _extremes(
+    ends: Array, scores: FloatArray, pos: FloatArray, neg: FloatArray, never: float, always: float
+) -> FloatArray:
+    """The highest uncertain score of each class; then the lowest, negated."""
     out, start = np.empty((4, len(ends))), np.uint32(0)
     for s in range(len(ends)):
         top_pos = top_neg = -np.inf
         low_pos = low_neg = np.inf
         for i in range(start, ends[s]):
-            x = logits[i]
-            if abs(x) < np.inf:
+            x = scores[i]
+            if never < x < always:
                 top_pos = max(top_pos, x if pos[i] else -np.inf)
                 top_neg = max(top_neg, x if neg[i] else -np.inf)
                 low_pos = min(low_pos, x if pos[i] else np.inf)
@@ -118,7 +122,8 @@ def _derivatives(
     with np.errstate(all="ignore"):  # a wild step's loss is not finite, and so it is halved
         z = height + slope * x
         odds = np.exp(-np.abs(z))  # NumPy's exp and log run as SIMD, and a kernel's do not
-        return _sum_derivatives(ends, x, z, odds, np.log(1 + odds), pos, neg)
+        least_loss = np.log(1 + odds.astype(np.float32))  # it only guards the step
+        return _sum_derivatives(ends, x, z, odds, least_loss, pos, neg)
 
 
 @kernel
@@ -127,7 +132,7 @@ def _sum_derivatives(
     x: FloatArray,
     z: FloatArray,
     odds: FloatArray,
-    least_loss: FloatArray,
+    least_loss: Array,
     pos: FloatArray,
     neg: FloatArray,
 ) -> FloatArray:

@@ -18,8 +18,6 @@ from fastclf.inputs.scores import score_series
 from fastclf.measures.lines import Cell, Labels, Lines, Scores, Whole
 from fastclf.results.state import State
 
-_NONE = np.empty(0, np.int64)
-
 
 class Section(NamedTuple):
     """Lines at one of the state's `shown_levels`: of one model, or of all the classes together."""
@@ -54,7 +52,10 @@ def assemble(state: State, sections: Iterable[Section]) -> pl.DataFrame:
     places = segments.groups(state.keys[list(state.request.by)], state.request.untyped)[0]
     starts = np.cumsum([0, *(level.keys.height for level in state.levels)])
     places = np.append(places, len(places))  # for the pool
-    numbers = [starts[level] + own for level, (_, own) in found.items()]
+    numbers = [
+        starts[level] + (np.arange(len(rows)) if own is None else own)
+        for level, (rows, own) in found.items()
+    ]
     return frame[places[np.concatenate(numbers)].argsort(kind="stable")]
 
 
@@ -68,14 +69,16 @@ def check_fits(state: State, rows_a_segment: int, columns: int, remedy: str) -> 
     memory.check_fits(state.cells * rows_a_segment, width(state, columns), None, remedy)
 
 
-def _level(state: State, level: int, sections: list[Section]) -> tuple[pl.DataFrame, Array]:
-    """The rows of one level in order, and the segment of each."""
+def _level(state: State, level: int, sections: list[Section]) -> tuple[pl.DataFrame, Array | None]:
+    """The rows of one level in order, and the segment of each, unless there is one row for each."""
     frame = _concat([_body(state, section) for section in sections])
     if not state.key_names:
-        return frame, _NONE
+        return frame, None
     if level == len(state.levels):
         return state.levels[0].keys.clear(frame.height).hstack(frame), np.zeros(frame.height, int)
     keys = state.levels[level].keys
+    if len(sections) == 1 and sections[0].lines.segments is None:
+        return keys.hstack(frame), None
     every = np.arange(keys.height, dtype=np.uint32)
     found = [every if s.lines.segments is None else s.lines.segments for s in sections]
     numbers = found[0]
@@ -83,7 +86,7 @@ def _level(state: State, level: int, sections: list[Section]) -> tuple[pl.DataFr
         numbers = np.concatenate(found, dtype=np.uint32, casting="unsafe")
         order, numbers = _by_segment(numbers, keys.height)
         frame = frame[order]
-    return (keys if numbers is every else keys[numbers]).hstack(frame), numbers
+    return keys[numbers].hstack(frame), numbers
 
 
 def _body(state: State, section: Section) -> pl.DataFrame:
