@@ -3,6 +3,7 @@
 These are written apart from the workload that filled the wheel, so that they can find its gaps.
 """
 
+import os
 import sys
 
 import numpy as np
@@ -12,7 +13,6 @@ import polars as pl
 import fastclf as fc
 from fastclf import metrics
 
-sys.modules["numba"] = None  # a kernel that is missing now raises, and the traceback names it
 assert "site-packages" in fc.__file__, fc.__file__
 
 for rows in 500, 400_000:
@@ -57,4 +57,5 @@ for rows in 500, 400_000:
         metrics.roc_auc_score(truth, score), metrics.average_precision_score(truth, score)
         metrics.roc_curve(truth, score), metrics.log_loss(truth, score)
         metrics.f1_score(truth, score > 0.5), metrics.confusion_matrix(truth, score > 0.5)
-print("Nothing was compiled.")
+
+assert "numba" not in sys.modules, f"Compiled: {os.listdir(os.environ['NUMBA_CACHE_DIR'])}"
