@@ -45,7 +45,7 @@ while (walker.nextNode()) {
 return page.scrollWidth > page.clientWidth ? ["the page", ...found] : found;
 """
 
-# For each chart, the colour of each legend entry, and of the line that ends highest.
+# For each chart, the name and colour of each legend entry.
 COLOURS = """
 return [...document.querySelectorAll("figure svg")].map((svg) =>
   [...svg.querySelectorAll(".role-legend-symbol path[fill^='#']")].map((symbol) => [

@@ -184,6 +184,7 @@ class Plot:
     def _panels(
         self, max_segments: int = PANELS, size: Size | None = None, overlay: bool = False
     ) -> Panels:
+        """Takes all of a `Layout`, so that a misspelt option is refused."""
         return Panels(self._state, max_segments)
 
     def _each(self, panels: Panels, lines: int) -> int:
