@@ -60,7 +60,7 @@ def changes(subject: Subject) -> Iterator[Section]:
         section.charts.append(plot(state).segments(subject.lead.name, size=CHART))
     listed = _order(state, axis, max(LISTED // len(state.models), 6))
     for m, model in enumerate(state.models):
-        own = [entries[s * len(state.models) + m] for s in listed[:TESTED]]
+        own = [entries[s * len(state.models) + m] for s in listed[-TESTED:]]
         section.tables.append(_table(subject, axis, own)._replace(caption=subject.name(model)))
     if len(listed) < whole.keys.height:
         which = "latest" if axis.kind == "time" else "largest"
