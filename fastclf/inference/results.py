@@ -65,7 +65,8 @@ def comparison(study: Study, model: int, index: int) -> Lines:
 
 @np.errstate(all="ignore")
 def contrast(study: Study, other: Study, against: IntArray, index: int, ratio: bool) -> Lines:
-    """Of each of a study's segments with segment `against` of another, which has other rows."""
+    """Of each of a study's segments with segment `against` of another, or with none for -1."""
+    matched, against = against >= 0, np.maximum(against, 0)
     fit, reference, level = study.fits[0][index], other.fits[0][index], study.settings.level
     own = study.noise(0, index)
     theirs = (own if other is study else other.noise(0, index)).take(against)
@@ -73,7 +74,7 @@ def contrast(study: Study, other: Study, against: IntArray, index: int, ratio: b
         correlation = bootstrap.correlation(fit, reference, against, study.settings)
     else:
         correlation = fit.correlation(reference, against)
-    estimate, base = fit.estimate, reference.estimate[against]
+    estimate, base = fit.estimate, np.where(matched, reference.estimate[against], np.nan)
     size = np.minimum(fit.sizes.effective, reference.sizes.effective[against])
 
     def noise_at(times: FloatArray | float) -> tuple[Noise, str | Labels]:

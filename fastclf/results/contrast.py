@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from fastclf.engine.types import IntArray
 from fastclf.measures.lines import Cell, Labels, Lines
 from fastclf.results import references, uncertainty
 from fastclf.results.frames import Section
@@ -22,7 +23,7 @@ def contrast(
     ratio: bool = False,
     adjust: str = "holm",
 ) -> pl.DataFrame:
-    """A row for each segment that has a reference and is no part of it, model and metric."""
+    """A row for each segment that is no part of a reference, model and metric."""
     from fastclf.inference import results
 
     uncertainty.check_adjust(adjust)
@@ -30,9 +31,7 @@ def contrast(
     by_level = references.resolve(state, over, reference, within)
     study, sections = uncertainty.studies(state, ask, fixed_cuts=True), []
     for number, (level, found) in enumerate(zip(state.levels, by_level, strict=True)):
-        if found.part_of.max() < 0:  # a slicing that lacks the reference
-            continue
-        shown = np.flatnonzero(found.compared)
+        shown = np.flatnonzero(found.part_of < 0)
         for model, ranking in enumerate(level.rankings):
             pooled, against = found.locate(ranking)
             if pooled is not ranking:
@@ -41,13 +40,13 @@ def contrast(
             own = study([ranking])
             other = own if pooled is ranking else study([pooled])
             for index in range(len(ask.measures)):
-                every = results.contrast(own, other, np.maximum(against, 0), index, ratio).columns
+                every = results.contrast(own, other, against, index, ratio).columns
                 columns = {name: _take(cell, shown) for name, cell in every.items()}
                 sections.append(Section(number, model, Lines(columns, shown)))
     return uncertainty.tests(state, sections, adjust)
 
 
-def _take(cell: Cell, rows: np.ndarray) -> Cell:
+def _take(cell: Cell, rows: IntArray) -> Cell:
     if isinstance(cell, Labels):
         return Labels(cell.names, cell.indices[rows])
     return cell[rows] if isinstance(cell, np.ndarray) else cell

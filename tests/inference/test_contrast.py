@@ -55,14 +55,17 @@ def test_several_references_are_pooled(options):
 def test_within_and_slices():
     by = evaluate(DATA.filter((pl.col("k") < 3) | (pl.col("g") > 0)), by=["k", "g"])
     matched = by.contrast("roc_auc", over="g", reference=0)
-    assert matched.select("k", "g").rows() == [(k, g) for k in (1, 2) for g in (1, 2, 3)]
+    assert matched.select("k", "g").rows() == [(k, g) for k in (1, 2, 3) for g in (1, 2, 3)]
+    for column in ("reference_estimate", "difference", "lower", "p_value"):
+        assert matched[column].is_null().to_list() == [False] * 6 + [True] * 3
     assert (
         by.contrast("roc_auc", over="g", reference=0, within=[])["reference_estimate"].n_unique()
         == 1
     )
     sliced = evaluate(DATA, slices=["g", "k"]).contrast("roc_auc", over="value", reference="0")
+    assert sliced.filter(slice="k")["difference"].to_list() == [None] * 3
     assert_same(
-        sliced.drop("slice", "value"),
+        sliced.filter(slice="g").drop("slice", "value"),
         evaluate(DATA, by="g").contrast("roc_auc", over="g", reference=0).drop("g"),
     )
     assert evaluate(DATA, by="g").contrast(over="g", reference=[0, 1, 2, 3]).is_empty()
