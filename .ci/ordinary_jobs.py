@@ -45,7 +45,8 @@ for rows in 500, 400_000:
     ev.contrast("roc_auc", over="month", reference=0), ev.stability("month", 0)
     ev.bands(over="month", reference=0), ev.confusion(at="top=0.1")
     fc.check(ev, [{"metric": "roc_auc", "min": 0.5}])
-    fc.weak_slices(frame, label="y", score="new", features=["age", "country"])
+    broken = frame.with_columns(new=pl.when(country="KR").then(1 - pl.col("new")).otherwise("new"))
+    fc.weak_slices(broken, label="y", score="new", features=["age", "country"])
     frame.group_by("country").agg(fc.expr("roc_auc", label="y", score="old"))
 
     accumulator = fc.Accumulator()

@@ -87,9 +87,10 @@ def every_layout(data: pl.DataFrame) -> None:
         scores = data.select("a", "b", "w").to_numpy().astype(dtype)
         ev = fc.evaluate_arrays(data["int64"].to_numpy() % 3, scores, classes=[0, 1, 2])
         ev.metrics(), ev.matrix(), ev.top_k_accuracy(2)
+    planted = data.with_columns(a=pl.when(int64=0).then(1 - pl.col("a")).otherwise("a"))
     for baseline in None, "b":
         features = ["text", "int32", "w"]
-        fc.weak_slices(data, label="y", score="a", baseline=baseline, features=features)
+        fc.weak_slices(planted, label="y", score="a", baseline=baseline, features=features)
     fc.evaluate(data, score="a", by="int64").stability("int64", 0)
     accumulator = fc.Accumulator()
     for batch in data.iter_slices(1000):
