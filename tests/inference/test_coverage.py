@@ -190,3 +190,15 @@ def test_copies_of_a_row_in_one_cluster_leave_as_much_unseen():
         for data in (once, pl.concat([once] * 4))
     ]
     assert_same(*found)
+
+
+def test_average_precision_of_twenty_positives_is_not_overrated():
+    assert simulate(World(200), 2000, ["average_precision"], ["intervals"])["high"].item() <= 0.04
+
+
+def test_uneven_weights_widen_wilsons_interval():
+    """These 20 positives are as informative as 16 of equal weight, were that number sure."""
+    y, score, weight = np.arange(40) < 20, np.arange(40) % 2, np.tile([1.0, 1, 3, 3], 10)
+    found = one(fc.evaluate_arrays(y, score, sample_weight=weight).intervals("recall@1"))
+    assert found["std_error"] == pytest.approx(0.5 / 4)
+    assert found["lower"] < stats.binomtest(8, 16).proportion_ci(method="wilson").low - 0.002
