@@ -20,7 +20,7 @@ from fastclf.engine.collapse import as_block, recoded
 from fastclf.engine.keys import Scale
 from fastclf.engine.types import IntArray
 from fastclf.errors import InputError
-from fastclf.inputs import segments
+from fastclf.inputs import segments, slicing
 from fastclf.inputs.findings import Findings
 from fastclf.inputs.intake import intake
 from fastclf.inputs.request import Request
@@ -81,7 +81,7 @@ def make_run(request: Request, abilities: Abilities, table: Any) -> Record:
         return {CENSUS: Census(batch.findings)}
     if any(isinstance(sample.scale, Dictionary) for sample in batch.samples):
         abilities.require({Ability.WIDE_SCORES: "a score of more than 18 digits"})
-    if key := batch.findings.whole_column_key:
+    if key := slicing.looks_past_its_row(table, request):
         abilities.require(
             {Ability.WHOLE_COLUMNS: f"the key {key!r}, which looks past its own row,"}
         )

@@ -28,8 +28,6 @@ class Findings:
     labels: Counter[Any] = field(default_factory=Counter)
     fractional: bool = False  # whether counts are sums of weights, and no numbers of rows
     unused_keys: list[pl.DataFrame] = field(default_factory=list)  # of rows that were left out
-    whole_column_key: str | None = None  # an expression that a batch alone cannot work out
-    batches: int = 1
 
     def __add__(self, later: "Findings") -> "Findings":
         return Findings(
@@ -42,19 +40,12 @@ class Findings:
             Counter(dict((self.labels + later.labels).most_common(labels.MOST_LABELS + 1))),
             self.fractional or later.fractional,
             self.unused_keys + later.unused_keys,
-            self.whole_column_key or later.whole_column_key,
-            self.batches * bool(self.rows) + later.batches * bool(later.rows),
         )
 
     def verdict(self, request: Request) -> None:
         """Raise for the first thing wrong, and warn of rows dropped."""
         if self.faults:
             raise self.faults[0].error()
-        if self.whole_column_key and self.batches > 1:
-            raise InputError(
-                f"The key {self.whole_column_key!r} depends on other rows, and this job runs in "
-                "parts. Add it to the data as a column first."
-            )
         if not self.rows:
             raise InputError("The data has no rows. Check the filter or file that produced it.")
         if self.dropped == self.rows:

@@ -54,7 +54,6 @@ def intake(data: Any, request: Request) -> Batch:
     columns, keys, usable, findings = _checked(data, request)
     if not findings.rows:
         return Batch(findings)
-    findings.whole_column_key = slicing.looks_past_its_row(data, request)
     frame = pl.DataFrame(keys) if keys else NO_KEYS
     origin = None if usable is None else np.flatnonzero(usable)
     if usable is not None and (request.by or request.slices):
