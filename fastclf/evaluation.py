@@ -220,7 +220,10 @@ class Evaluation:
         return Plot(self.state)
 
     def report(self, path: str | PathLike[str], **options: Any) -> Path:
-        """Write a self-contained HTML report. The options are `title`, `baseline` and `metrics`."""
+        """Write a self-contained HTML report.
+
+        The options are `title`, `baseline` and `metrics`; and `over` and `reference`, for a trend.
+        """
         from fastclf.report import write_report
 
         return write_report(self.state, Path(path), **options)

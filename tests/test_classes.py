@@ -140,3 +140,20 @@ def test_scalars_have_names_that_loggers_accept():
         assert type(value) is float
         assert re.fullmatch(r"[/\w.\- ]{1,250}", name)  # MLflow's rule on Windows, its strictest
         assert not {"", ".", ".."} & set(name.split("/"))
+
+
+def test_clusters_in_another_order_are_refused():
+    data = synthetic().to_pandas()
+    shuffled = data.sample(frac=1, random_state=0)
+    for ev in (
+        fc.evaluate(shuffled, label="y", score="a"),
+        fc.evaluate_arrays(shuffled.y, shuffled.a),
+    ):
+        with pytest.raises(fc.InputError, match="same index labels in another order"):
+            ev.intervals("roc_auc", cluster=data["g"])
+
+
+@pytest.mark.parametrize("box", [pd.Series, pd.CategoricalIndex, lambda values: values])
+def test_an_ordered_categorical_keeps_its_order(box):
+    grades = pd.Categorical([5, 4, 2, 1], [5, 4, 3, 2, 1], ordered=True)
+    assert fc.evaluate_arrays([0, 0, 1, 1], box(grades)).metrics()["roc_auc"].item() == 1

@@ -137,7 +137,7 @@ class _Sorter:
             names = self.request.slice_keys if stem or not self.request.by else self.request.by
             narrow = {name: codes for name in names if (codes := self._narrow(name))}
             values = [self._values(name, codes.examples) for name, codes in narrow.items()]
-            names, packs = list(narrow), list(Words.each(list(narrow.values())))
+            kept, packs = list(narrow), list(Words.each(list(narrow.values())))
             del narrow
             wholes = self._stem(stem)[1]
             repeats = [None] * (len(wholes) - 1) + [self.batch.repeats]
@@ -146,7 +146,7 @@ class _Sorter:
                 for whole, rows in zip(wholes, repeats, strict=True)
             ]
             columns = map(_Column, values, zip(*by_model, strict=True))
-            self._by_stem[stem] = dict(zip(names, columns, strict=True))
+            self._by_stem[stem] = dict(zip(kept, columns, strict=True))
         return self._by_stem[stem]
 
     def _narrow(self, name: str) -> NarrowCodes | None:

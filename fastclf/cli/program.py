@@ -52,7 +52,8 @@ class _Program(click.Group):
 def _explain(error: BaseException, command: click.Command) -> str:
     reason = str(error).strip().partition("\n")[0]
     if isinstance(error, InputError | MissingExtraError):
-        return f"{error}{_flags_for(str(error), command)}"
+        message = str(error).partition("\n\n")[0]  # Polars adds the query that it passed through
+        return f"{message}{_flags_for(message, command)}"
     if isinstance(error, MemoryError):
         return "Out of memory. Pass a lower --memory-limit, or ask for a smaller result."
     if isinstance(error, OSError):

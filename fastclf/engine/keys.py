@@ -82,6 +82,11 @@ class Scale:
         """The scores as float64, for arithmetic."""
         return self.decode(keys).astype(np.float64, copy=False)
 
+    @property
+    def grades(self) -> int:
+        """How many values the scores are declared to have, if they are grades."""
+        return 0
+
     def comparable(self, scores: Array) -> FloatArray:
         """Scores as they came in, as float64 that can be set against another column's."""
         return scores.astype(np.float64, copy=False)

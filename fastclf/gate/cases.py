@@ -5,6 +5,7 @@ with `value` or `lower`. Evidence is joined to the cases, so one that has none i
 """
 
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,7 @@ BLIND_TO_DIRECTION = ("ks",)
 ROUNDING = 1e-12  # by which back ends, and the digits of a workbook, may differ
 
 _BACKWARDS = "the direction looks wrong, since the score ranks backwards"
+_UNREACHED = "no threshold reaches that precision"
 _EMPTIED = "all its rows were dropped or have no weight"
 _OWN, _LONELY = "\0own", "\0lonely"  # names that no key has
 
@@ -45,11 +47,20 @@ class Cases:
         found: pl.DataFrame = getattr(self, rule.kind)()
         ceiling_only = rule.kind == "bounds" and rule.min is None
         if rule.kind != "drift" and rule.definition.name in BLIND_TO_DIRECTION and not ceiling_only:
-            found = _joined(found, self._about(metrics(self.state, ["gini"]), gini="gini"))
-            backwards = (pl.col("gini") < -ROUNDING).fill_null(False)
-            found = _explained(found, backwards, _BACKWARDS).drop("gini")
-            found = found.with_columns(passed=pl.col("passed") & pl.col("reason").is_null())
+            found = self._failed(found, "gini", _value < -ROUNDING, _BACKWARDS)
+        if target := re.search(r"@\s*((overall\.)?\s*precision\s*=.*)", rule.metric):
+            # Selecting nobody makes no mistakes, so it would pass any ceiling on them.
+            found = self._failed(found, f"selection_rate@{target[1]}", _value == 0, _UNREACHED)
         return found
+
+    def _failed(self, cases: pl.DataFrame, metric: str, test: pl.Expr, reason: str) -> pl.DataFrame:
+        """Fail the cases in which another metric's value meets `test`."""
+        other = self._about(metrics(self.state, [metric]), value=metric)
+        cases = _joined(cases, other.select("case", bad=test))
+        bad = pl.col("bad").fill_null(False)
+        return (
+            _explained(cases, bad, reason).with_columns(passed=pl.col("passed") & ~bad).drop("bad")
+        )
 
     def bounds(self) -> pl.DataFrame:
         low = -math.inf if self.rule.min is None else self.rule.min
@@ -82,10 +93,7 @@ class Cases:
         rule, metric = self.rule, self.rule.definition
         assert self.saved is not None
         found = self.saved.beside(self._values(), rule.metric)
-        if metric.ideal is not None:
-            loss = (_value - metric.ideal).abs() - (_saved - metric.ideal).abs()
-        else:
-            loss = _saved - _value if metric.higher_is_better else _value - _saved
+        loss = metric.merit(_saved) - metric.merit(_value)
         found = _explained(found, pl.col("n").is_null(), "it is only in the saved table")
         found = _explained(found, _saved.is_null(), "the saved table has no value for it")
         return found.with_columns(passed=loss.fill_nan(None) - ROUNDING <= rule.max_drop)

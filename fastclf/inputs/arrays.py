@@ -28,7 +28,7 @@ def as_columns(
         if name in columns:
             raise InputError(f"Two of the arrays would be called {name!r}. Rename one.")
         columns[name] = values
-    _check_indexes(columns)
+    check_indexes(columns)
     by_keys = tuple(Key(name, (name,)) for name in keys)
     return columns, {**roles, "scores": tuple(scores), "by_keys": by_keys}
 
@@ -52,7 +52,7 @@ def _named(arrays: Any, option: str) -> dict[str, Any]:
     return {name: arrays[name] for name in names}
 
 
-def _check_indexes(columns: Mapping[str, Any]) -> None:
+def check_indexes(columns: Mapping[str, Any]) -> None:
     """Rows pair by position. pandas users expect labels to pair, so the two must not disagree."""
     indexes = [(name, values.index) for name, values in columns.items() if hasattr(values, "iloc")]
     for i, (name, index) in enumerate(indexes):

@@ -63,9 +63,9 @@ def inspect(
                 findings.faults.append(Fault(name, "is null or NaN", remedy, rows, first, example))
 
     missing = unused = np.logical_or.reduce([*gaps.values()]) if gaps else None
-    if request.label in gaps:
-        others = [nulls for name, nulls in gaps.items() if name != request.label]
-        findings.unlabelled = int(np.sum(gaps[request.label] > np.logical_or.reduce(others)))
+    if missing is not None:
+        unscored = np.logical_and.reduce([gaps.get(name, missing & False) for name in scores])
+        findings.scored = int(np.sum(missing > (unscored | gaps.get(request.weight or "", False))))
     findings.dropped = 0 if missing is None else int(missing.sum())
     if len(absent) == max(len(request.counts), 1):  # a row of no weight is as if absent
         weightless = np.logical_and.reduce(absent)

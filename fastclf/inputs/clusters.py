@@ -8,6 +8,7 @@ import polars as pl
 from fastclf.engine.types import Array
 from fastclf.errors import InputError
 from fastclf.inputs import key_values, segments
+from fastclf.inputs.arrays import check_indexes
 from fastclf.inputs.columns import as_series, missing_rows
 from fastclf.inputs.faults import Fault
 from fastclf.inputs.findings import Findings
@@ -29,6 +30,8 @@ def given_clusters(values: Any, source: Source, rows: int) -> pl.Series:
             f"The rows of a {source.name} come in no sure order, so an array of clusters cannot "
             "be matched to them. Add it as a column, and pass its name."
         )
+    arrays = source.data if isinstance(source.data, dict) else {"the data": source.data}
+    check_indexes({**arrays, "cluster": values})
     column = as_series(values, "cluster")
     if len(column) != rows:
         raise InputError(f"cluster has {len(column):,} values, but the data {rows:,} rows.")

@@ -19,7 +19,7 @@ Column = Array | pl.Series
 
 def as_column(values: Any, name: str, graded: bool = False) -> Column:
     """An order given to numbers, as by a pandas categorical, counts only if they are `graded`."""
-    values = as_array(values) if hasattr(values, "detach") else values
+    values = as_array(values) if hasattr(values, "detach") else foreign.boxed(values)
     if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "biuf":
         return native(values, name)
     if foreign.is_pandas(values):
@@ -113,7 +113,7 @@ def check_numeric(column: Column) -> None:
         if len(values) and not (dtype.is_numeric() or dtype == pl.Boolean):
             raise InputTypeError(
                 f"{column.name!r} must hold numbers, but its {len(values):,} rows hold {dtype}, "
-                f"such as {values[0]!r}. Cast it to a numeric type."
+                f"such as {values[0]!r}. Cast it to a numeric type, or grades to an Enum."
             )
 
 

@@ -5,8 +5,9 @@ import polars as pl
 TYPES = (pl.Date(), pl.Datetime("us"), pl.Datetime("us", "UTC"))
 
 _DAY_FIRST, _MONTH_FIRST = ("%d/%m/%y", "%d/%m/%Y"), ("%m/%d/%y", "%m/%d/%Y")
-_UNAMBIGUOUS = ("%Y/%m/%d", "%Y%m%d", "%d/%B/%y", "%d/%B/%Y", "%B/%d/%Y")
+_UNAMBIGUOUS = ("%Y/%m/%d", "%Y/%B/%d", "%Y%m%d", "%d/%B/%y", "%d/%B/%Y", "%B/%d/%Y")
 _DATE = r"^((?:\d{1,4}|[A-Za-z]{3,9})[-/., ]+(?:\d\d?|[A-Za-z]{3,9})[-/., ]+\d{1,4}|\d{8})"
+_YEAR_MONTH, _MONTH_YEAR = r"^(\d{4})[-/](\d\d?)$", r"^(\d\d?|[A-Za-z]{3,9})[-/ ](\d{4})$"
 _TIME = r"(?:[T ](\d\d?:\d\d.*))?$"
 _MOST_DATES = 50_000  # a key with more is no calendar, and reading it every way would be slow
 
@@ -28,11 +29,16 @@ def from_iso(text: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 def readings(text: pl.Series) -> list[pl.DataFrame]:
     """Each `text` that may be a date with its `meaning`: with the day first, and with the month."""
-    text = text.filter(text.str.contains(_DATE + _TIME)).unique()
+    text = text.filter(text.str.contains(f"{_DATE}{_TIME}|{_YEAR_MONTH}|{_MONTH_YEAR}")).unique()
     if not 1 < len(text) <= _MOST_DATES:
         return []
     frame = text.to_frame("text")
-    day, time = (pl.col("text").str.extract(_DATE + _TIME, group) for group in (1, 2))
+    dated = (
+        pl.col("text")
+        .str.replace(_YEAR_MONTH, "${1}/${2}/1")
+        .str.replace(_MONTH_YEAR, "${2}/${1}/1")
+    )
+    day, time = (dated.str.extract(_DATE + _TIME, group) for group in (1, 2))
     day = day.str.replace_all("[-/., ]+", "/")
     time = time.fill_null("").str.replace_all(r"^0|(:00)*(\.0+)?Z?$", "").replace("0", "")
 

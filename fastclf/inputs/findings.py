@@ -22,7 +22,7 @@ class Findings:
     rows: int = 0
     dropped: int = 0
     used: int = 0
-    unlabelled: int = 0  # of the dropped rows, those that lack only a label
+    scored: int = 0  # of the dropped rows, those that have a score and any weight
     faults: list[Fault] = field(default_factory=list)
     improbable: list[Fault] = field(default_factory=list)  # faults only for probability metrics
     labels: Counter[Any] = field(default_factory=Counter)
@@ -34,7 +34,7 @@ class Findings:
             self.rows + later.rows,
             self.dropped + later.dropped,
             self.used + later.used,
-            self.unlabelled + later.unlabelled,
+            self.scored + later.scored,
             add_faults(self.faults, later.faults, self.rows),
             add_faults(self.improbable, later.improbable, self.rows),
             Counter(dict((self.labels + later.labels).most_common(labels.MOST_LABELS + 1))),

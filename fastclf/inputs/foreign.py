@@ -5,6 +5,7 @@ import datetime as dt
 import json
 import os
 import re
+import sys
 import threading
 from typing import Any
 
@@ -55,6 +56,13 @@ def any_arrow_type() -> contextlib.AbstractContextManager[None]:
 
 def is_pandas(values: Any) -> bool:
     return hasattr(values, "iloc") and values.ndim == 1
+
+
+def boxed(values: Any) -> Any:
+    """A bare pandas categorical as a Series, since as an array it would lose its order."""
+    if hasattr(values, "categories") and hasattr(values, "codes"):
+        return sys.modules["pandas"].Series(values)
+    return values
 
 
 def is_arrow(values: Any) -> bool:

@@ -17,8 +17,7 @@ from fastclf.inputs.columns import (
     as_floats,
     keep,
 )
-from fastclf.inputs.findings import LOST_ROWS
-from fastclf.inputs.findings import Findings as Findings
+from fastclf.inputs.findings import LOST_ROWS, Findings
 from fastclf.inputs.matrix import class_columns
 from fastclf.inputs.request import GROUP, Request
 from fastclf.inputs.scores import sortable

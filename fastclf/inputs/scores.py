@@ -91,6 +91,10 @@ class Grades(_StandIn):
         return super().last_key(self._names.index_of(self.parse(threshold)))
 
     @property
+    def grades(self) -> int:
+        return len(self._names)
+
+    @property
     def _names(self) -> pl.Series:
         assert isinstance(self.original, pl.Enum)
         return self.original.categories

@@ -10,7 +10,16 @@ from fastclf.engine.keys import BEST_KEY, WORST_KEY, Scale
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.types import Array, BoolArray, FloatArray, IntArray
 from fastclf.errors import InputError
-from fastclf.measures.bins import FEW_SCORES, Bins, ByScore, Extras, no_extras, quantiles
+from fastclf.measures.bins import (
+    DECILES,
+    Bins,
+    ByScore,
+    Extras,
+    most_grades,
+    no_extras,
+    quantiles,
+    refine,
+)
 from fastclf.measures.lines import Cell, Lines, Scores, as_counts
 
 EMPTY_SHARE = 1e-4  # what PSI takes for the share of an empty bin
@@ -57,11 +66,15 @@ def at_quantiles(
 ) -> Bins:
     """Each segment in the quantile bins of the segment `which[segment]` of `references`."""
     wanted = np.unique(which[which >= 0])
-    edges, first = np.full((len(wanted), 2 * (count or FEW_SCORES)), WORST_KEY), 0
+    edges, first = np.full((len(wanted), 2 * (count or most_grades(ranking))), WORST_KEY), 0
+    graded = np.full(references.segments, count is None)
+    if count is None:  # a reference has no grades if it has few scores only for being small
+        graded[which[(which >= 0) & (ranking.steps > most_grades(ranking))]] = False
     for batch in references.batches():
         start, stop = wanted.searchsorted([first, first + batch.segments])
         if start < stop:
-            best, worst, *_ = quantiles(batch, count)
+            bins, among = quantiles(batch, count or DECILES), graded[first : first + batch.segments]
+            best, worst, *_ = refine(bins, batch, no_extras, among) if among.any() else bins
             own = wanted[start:stop] - first
             edges[start:stop, : 2 * best.shape[1]] = _edges(best[own], worst[own])
         first += batch.segments

@@ -61,6 +61,12 @@ class Metric:
     biased: bool = False
     ideal: float | None = None
 
+    def merit(self, values: Any) -> Any:
+        """Its values, turned so that the higher is always the better."""
+        if self.ideal is not None:
+            return -abs(values - self.ideal)
+        return values if self.higher_is_better else -values
+
     @property
     def summary(self) -> str:
         return (inspect.getdoc(self.define) or "").partition("\n")[0]

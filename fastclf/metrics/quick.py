@@ -21,7 +21,6 @@ from fastclf.measures.ranking import ordered_pairs
 
 _LABELS = frozenset(map(np.dtype, "?bBhilqfd"))
 _SCALES = {np.dtype(code): Scale.of(np.dtype(code)) for code in "fd"}
-_NO_WEIGHTS, _NO_CODES = np.empty(0), np.empty(0, np.uint32)
 
 
 @kernel
@@ -36,8 +35,9 @@ def _load(
 
 
 @kernel
-def _area(keys: IntArray, tags: Array, no_weights: Array) -> float:
-    ends = np.empty(1, np.uint32)
+def _area(keys: IntArray, tags: Array, octave: int) -> float:
+    no_weights, ends = np.empty(0), np.empty(1, np.uint32)
+    sort_rows(keys, tags, no_weights, ends[:0], octave)
     ends[0] = len(keys)
     steps, _, sums = tally(ends, keys, tags, no_weights, count_steps(ends, keys))
     pairs = ordered_pairs(
@@ -58,5 +58,4 @@ def quick_auc(y_true: Any, y_score: Any) -> float:
     keys, tags = np.empty(size, np.int64), np.empty(size, np.uint32)
     if not _load(y_true, y_score, y_score.view(scale.bits), scale.sign, scale.flip, keys, tags):
         return math.nan
-    sort_rows(keys, tags, _NO_WEIGHTS, _NO_CODES, scale.octave)
-    return _area(keys, tags, _NO_WEIGHTS)
+    return _area(keys, tags, scale.octave)

@@ -10,7 +10,7 @@ from fastclf.plot import words
 from fastclf.plot.canvas import FONTS, Canvas, Size, relabelled
 from fastclf.plot.panels import CELL, POOLED, Panels
 from fastclf.results import periods
-from fastclf.results.estimates import estimates, merit
+from fastclf.results.estimates import estimates
 from fastclf.results.metrics import metrics as metric_table
 from fastclf.results.state import State
 
@@ -48,7 +48,7 @@ def draw(
         size = size or ((280, 160) if panels.keys and not overlay else (480, 260))
         canvas = Canvas(panels, data.drop_nulls("time"), size, overlay)
         return _through_time(canvas, words.metric(metric), time)
-    worst = merit(measure, pl.col("estimate")).min().over("order")
+    worst = measure.metric.merit(pl.col("estimate")).min().over("order")
     data = data.sort(worst, nulls_last=True, maintain_order=True)
     return _weakest_first(panels, data, words.metric(metric), size)
 

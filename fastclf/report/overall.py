@@ -8,7 +8,7 @@ from fastclf.report import parts
 from fastclf.report.parts import Cell, Finding, Row, Section, Table, listing, number
 from fastclf.report.subject import Subject, verdict
 from fastclf.results import uncertainty
-from fastclf.results.estimates import estimates, merit
+from fastclf.results.estimates import estimates
 
 LISTED = 40  # models in the headline
 
@@ -59,7 +59,7 @@ def _one_sided(subject: Subject) -> Iterator[Finding]:
 def _standing(subject: Subject, rows: Sequence[Row]) -> Iterator[Finding]:
     """The lead metric of a lone model, or of the two ends of the field."""
     defined = [row for row in rows if row["estimate"] is not None]
-    defined.sort(key=lambda row: -merit(subject.lead, row["estimate"]))
+    defined.sort(key=lambda row: -subject.lead.metric.merit(row["estimate"]))
     if not defined or (len(rows) == 2 and not uncertainty.why_no_pairing(subject.pooled)):
         return  # the comparison gives both values
     metric, best, worst = words.metric(subject.lead.name), defined[0], defined[-1]
@@ -133,7 +133,9 @@ def _winner(
     if not rivals:
         return
     values = dict(zip(subject.state.models, subject.pooled.values(subject.lead)[:, 0], strict=True))
-    lead, *others = max(rivals, key=lambda rows: merit(subject.lead, values[rows[0]["model"]]))
+    lead, *others = max(
+        rivals, key=lambda rows: subject.lead.metric.merit(values[rows[0]["model"]])
+    )
     name, baseline = subject.name(lead["model"]), subject.name(subject.baseline)
     result, metric = verdict(lead, subject.lead), words.metric(subject.lead.name)
     if len(rivals) > 1:

@@ -9,7 +9,7 @@ from fastclf.plot import words
 from fastclf.report import parts
 from fastclf.report.parts import Cell, Row, Section, Table
 from fastclf.report.subject import Subject
-from fastclf.results.estimates import estimates, merit
+from fastclf.results.estimates import estimates
 from fastclf.results.state import State
 
 LARGEST, SLICINGS = 20, 10  # how many are listed
@@ -64,7 +64,7 @@ def _side_by_side(subject: Subject, state: State) -> Table:
         counts["positives"] = positives
     spelt = [[parts.count(value) for value in column] for column in counts.values()]
     rows = list(zip(words.segments(keys), *spelt, *columns, strict=True))
-    merits = merit(subject.lead, found["estimate"].to_numpy().reshape(len(rows), -1))
+    merits = subject.lead.metric.merit(found["estimate"].to_numpy().reshape(len(rows), -1))
     order = np.fmin.reduce(merits, axis=1).argsort(kind="stable")
     titles = [title, *counts, *map(subject.name, state.models)]
     return Table(titles, [rows[i] for i in order], tiles=len(state.models) > 4)

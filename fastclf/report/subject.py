@@ -14,7 +14,6 @@ from fastclf.plot import Plot, words
 from fastclf.plot.canvas import COLOURS
 from fastclf.report.axis import Axis
 from fastclf.report.parts import Cell, Row, listing
-from fastclf.results.estimates import merit
 from fastclf.results.state import State
 
 ALPHA = 0.05
@@ -64,7 +63,7 @@ class Subject:
         claim = self.positives.copy()
         if not self.request.classes:
             if self.measures:
-                claim = merit(self.lead, self.pooled.values(self.lead)[:, 0])
+                claim = self.lead.metric.merit(self.pooled.values(self.lead)[:, 0])
             claim[models.index(self.baseline)] = np.inf
         return sorted((-claim).argsort(kind="stable")[:most].tolist())
 
@@ -120,6 +119,6 @@ def verdict(row: Row, measure: Measure) -> Cell:
         return Cell("unclear")
     if measure.metric.ideal is not None:
         return Cell("higher" if row["difference"] > 0 else "lower")
-    if merit(measure, row["difference"]) > 0:
+    if measure.metric.merit(row["difference"]) > 0:
         return Cell("better", tone="good")
     return Cell("worse", tone="bad")

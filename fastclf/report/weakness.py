@@ -10,7 +10,6 @@ from fastclf.report import parts
 from fastclf.report.parts import Cell, Finding, Row, Section, Table, listing, number
 from fastclf.report.subject import Subject
 from fastclf.results import uncertainty
-from fastclf.results.estimates import merit
 from fastclf.results.weak import weak_segments
 
 THIN = 30  # a segment with fewer of either class is thin
@@ -56,7 +55,7 @@ def _setbacks(subject: Subject) -> pl.DataFrame:
     state = subject.shown
     if uncertainty.why_no_pairing(state):
         return pl.DataFrame()
-    merits = merit(subject.lead, subject.pooled_values)
+    merits = subject.lead.metric.merit(subject.pooled_values)
     rivals = np.flatnonzero(merits >= merits[state.models.index(subject.baseline)]).tolist()
     if len(rivals) < 2:
         return pl.DataFrame()
@@ -122,7 +121,7 @@ def _worst(subject: Subject) -> str:
     values = state.values(subject.lead)
     if np.isnan(values).all() or np.isinf(values).any():
         return ""
-    model, segment = divmod(int(np.nanargmin(merit(subject.lead, values))), state.keys.height)
+    model, segment = divmod(int(np.nanargmin(subject.lead.metric.merit(values))), state.keys.height)
     name, whose = (
         _names(subject, state.keys)[segment],
         subject.whose(state.models[model], link="for"),

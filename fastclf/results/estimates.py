@@ -39,10 +39,3 @@ def effective_rows(state: State) -> FloatArray:
     shares = ranking.totals / np.sum(ranking.totals, axis=0)
     with np.errstate(invalid="ignore"):  # a class may have no rows
         return 1 / np.nansum(shares**2 / effective_sizes(ranking), axis=0)
-
-
-def merit(measure: Measure, values: Any) -> Any:
-    """Values of a metric, turned so that the higher is always the better."""
-    if measure.metric.ideal is not None:
-        return -abs(values - measure.metric.ideal)
-    return values if measure.metric.higher_is_better else -values

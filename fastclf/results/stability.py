@@ -75,10 +75,10 @@ def bands(
 def _against_references(
     state: State, over: str, reference: Any, bins: int | None, within: Within, extras: Extras
 ) -> Iterator[_Binned]:
-    if dropped := state.findings.unlabelled:
+    if dropped := state.findings.scored:
         raise InputError(
-            f"{dropped:,} scored rows were dropped for a missing label, which would show as drift. "
-            "Evaluate again and leave label out, so that all scored rows count."
+            f"{dropped:,} scored rows were dropped for another missing value, which would show "
+            "as drift. Evaluate again with one score, and leave label out, and amount and group."
         )
     count = optional_bin_count(state, bins, _COLUMNS)
     for level, pairing in enumerate(references.resolve(state, over, reference, within)):

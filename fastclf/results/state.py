@@ -151,8 +151,9 @@ class State:
 
     def check_poolable(self, keep: Sequence[str] = ()) -> None:
         request, keys = self.request, self.levels[0].keys
-        for key in MARKERS if request.counts else [request.model_column]:
-            mixes = key in request.by and key not in keep and not request.overall
+        markers = MARKERS if request.counts else [request.model_column]
+        for key in request.by:
+            mixes = key.casefold() in markers and key not in keep and not request.overall
             if mixes and keys[key].n_unique() > 1:
                 raise InputError(
                     f"Pooling the segments would mix the rows of different values of {key!r}. "

@@ -100,3 +100,10 @@ def test_padded_cluster_ids_are_one_cluster(tmp_path):
 def test_text_as_the_type_that_it_spells(texts, expected):
     found = parsed(pl.Series(texts))
     assert (found.to_list(), found.dtype) == (expected, pl.Series(expected).dtype)
+
+
+@pytest.mark.parametrize("other", ["2024-1", "2024/01", "01/2024", "Jan 2024"])
+def test_a_month_spelled_two_ways_is_named(tmp_path, other):
+    (path := tmp_path / "data.csv").write_text(f"y,p,k\n0,0.1,2024-01\n1,0.9,{other}\n")
+    with pytest.warns(UserWarning, match="may mean the same"):
+        fc.evaluate(path, label="y", score="p", by="k")

@@ -61,3 +61,11 @@ def test_empty_parts(tmp_path, form):
     for part, rows in ((2, data.clear()), (3, data)):
         getattr(rows, f"write_{form}")(tmp_path / f"part-{part}.{form}")
     assert sizes(tmp_path) == [(2,)]
+
+
+@pytest.mark.parametrize("copy", ["a (1).csv", "a - Copy.csv", "a copy 2.csv"])
+def test_a_file_managers_copy_is_refused(tmp_path, copy):
+    for name in ("a.csv", copy):
+        (tmp_path / name).write_text("y,p\n0,0.1\n1,0.9\n")
+    with pytest.raises(fc.InputError, match=r"may be a copy of 'a\.csv'"):
+        fc.evaluate(tmp_path, label="y", score="p")

@@ -151,7 +151,7 @@ def test_a_key_may_have_any_name(name):
 
 @pytest.mark.filterwarnings("ignore:Dropped")
 @pytest.mark.parametrize("keys", [{"by": "g"}, {"slices": "g"}, {"by": "g", "memory_limit": 10**5}])
-@pytest.mark.parametrize("loss", [{"w": 0}, {"a": None}])
+@pytest.mark.parametrize("loss", [{"w": 0}, {"a": None, "b": None}])
 def test_a_segment_that_lost_all_its_rows_fails(keys, loss):
     lost = {name: pl.when(g="1").then(value).otherwise(name) for name, value in loss.items()}
     ev = evaluate(SOUND.with_columns(**lost), weight="w", missing="drop", **keys)

@@ -158,3 +158,29 @@ def test_rows_dropped_for_a_missing_label_are_no_drift():
 def test_bad_arguments(options, message):
     with pytest.raises(fc.InputError, match=message):
         fc.evaluate(grades(), score="s", by="month").bands(**options)
+
+
+def test_declared_grades_are_the_bins_however_many():
+    grades = pl.Enum([f"g{i}" for i in range(22)])
+    counts = {0: [450, 450] + [5] * 20, 1: [450, 450] + [0] * 19 + [100]}
+    data = pl.concat(
+        pl.DataFrame({"s": grades.categories.cast(grades)[np.repeat(range(22), n)], "m": month})
+        for month, n in counts.items()
+    )
+    psi = fc.evaluate(data, score="s", by="m").stability("m", 0)["psi"][1]
+    assert psi == pytest.approx(19 * 0.0049 * np.log(50) + 0.095 * np.log(20))
+
+
+def test_a_small_reference_is_not_taken_for_grades():
+    data = pl.DataFrame({"s": np.random.default_rng(0).random(1020), "m": np.arange(1020) >= 20})
+    ev = fc.evaluate(data, score="s", by="m")
+    assert_same(ev.stability("m", False), ev.stability("m", False, bins=10))
+
+
+@pytest.mark.parametrize("role", [{"amount": "late"}, {"group": "late"}, {"score": ["p", "late"]}])
+def test_rows_dropped_for_any_other_column_are_no_drift(role):
+    data = pl.DataFrame({"m": [0, 0, 1, 1], "p": [0.1, 0.9] * 2, "late": [1, 1, 1, None]})
+    with pytest.warns(UserWarning, match="Dropped 1"):
+        ev = fc.evaluate(data, **{"score": "p"} | role, by="m", missing="drop")
+    with pytest.raises(fc.InputError, match="1 scored rows were dropped"):
+        ev.stability("m", 0)

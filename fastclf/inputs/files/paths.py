@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
@@ -13,6 +14,7 @@ from fastclf.errors import InputError, MissingFileError
 from fastclf.inputs.key_values import with_integers
 
 _BACKUPS = (".bak", ".backup", ".old", ".orig", ".tmp", ".swp", ".crc", "~")
+_COPY = r"(?i)( \(\d+\)| (- )?copy( \(?\d+\)?)?)(?=\.)"  # as browsers and file managers name one
 _TABLES = {  # whose folders keep files that have been removed from the table
     "_delta_log": "a Delta table. Evaluate polars.scan_delta of it",
     "metadata/*.metadata.json": "an Iceberg table. Evaluate polars.scan_iceberg of it",
@@ -43,7 +45,8 @@ def _expand(path: str) -> list[Path]:
         raise MissingFileError(f"No file is at {path!r}. Check the path.")
     listed = set(files)
     for file in files:
-        if file.suffix and (original := file.with_suffix("")) in listed:
+        originals = {file.with_suffix(""), file.with_name(re.sub(_COPY, "", file.name) or "_")}
+        if original := min((originals - {file}) & listed, default=None):
             raise InputError(
                 f"{str(file)!r} may be a copy of {original.name!r} beside it. Use a narrower glob, "
                 "or if both hold rows of their own, list the files."

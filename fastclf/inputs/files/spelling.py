@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import polars as pl
 
-from fastclf.errors import InputError
+from fastclf.errors import InputError, unknown
 from fastclf.inputs.labels import BLANKS
 
 
@@ -54,7 +55,14 @@ def _survey(name: str, semicolons: bool) -> list[pl.Expr]:
 def parse_grades(name: str, grades: Sequence[str]) -> pl.Expr:
     text = pl.col(name).cast(pl.String).str.strip_chars()
     is_given = text.is_in(grades) | ~text.str.to_lowercase().is_in(BLANKS)
-    return pl.when(is_given).then(text).cast(pl.Enum(grades))
+    given = pl.when(is_given).then(text)
+    return given.map_batches(partial(_as_grades, grades), pl.Enum(grades), is_elementwise=True)
+
+
+def _as_grades(grades: Sequence[str], text: pl.Series) -> pl.Series:
+    if len(strays := text.filter(~text.is_in(grades))):
+        raise unknown(f"grade in {text.name!r}:", strays[0], grades)
+    return text.cast(pl.Enum(grades))
 
 
 def parse_numbers(frame: pl.LazyFrame, names: Sequence[str], semicolons: bool) -> pl.LazyFrame:
@@ -104,7 +112,7 @@ def _has_decimal_commas(frame: pl.LazyFrame, names: Sequence[str], semicolons: b
         if rows := seen[f"{name}/neither/rows"]:
             raise InputError(
                 f"{name!r} must hold numbers, but {rows:,} row(s) do not, such as "
-                f"{seen[f'{name}/neither']!r}. Fix or remove them."
+                f"{seen[f'{name}/neither']!r}. Fix them, or if they are grades, list those."
             )
         if seen[f"{name}/percent"] and seen[f"{name}/bare"]:
             raise InputError(
