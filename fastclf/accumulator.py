@@ -9,7 +9,7 @@ import polars as pl
 
 from fastclf.backends.driver import Placement
 from fastclf.backends.scratch import Extent, Scratch
-from fastclf.engine import memory
+from fastclf.engine import room
 from fastclf.errors import InputError, InputTypeError, listing
 from fastclf.evaluation import Evaluation
 from fastclf.inputs import arrays, labels
@@ -21,7 +21,7 @@ from fastclf.inputs.request import Request, check_columns
 from fastclf.inputs.sources import Reading, Source
 from fastclf.results.building import build
 
-Batch = dict[str, Column]
+HeldColumns = dict[str, Column]
 Spilled = tuple[Scratch, Extent]
 
 _SHARE = 4  # the rows held are this small a part of the limit, since sorting them takes the rest
@@ -58,7 +58,7 @@ class Accumulator:
             "missing": missing,
             "overall": overall,
         }
-        self._limit = None if memory_limit is None else memory.parse_size(memory_limit)
+        self._limit = None if memory_limit is None else room.parse_size(memory_limit)
         self.reset()
 
     def reset(self) -> None:
@@ -66,7 +66,7 @@ class Accumulator:
         self._shape: _Shape | None = None
         self._labels: Counter[Any] = Counter()
         self._spilled: list[Spilled] = []
-        self._held: list[Batch] = []
+        self._held: list[HeldColumns] = []
         self._bytes = 0
         self._scratch: Scratch | None = None
 
@@ -125,7 +125,11 @@ class Accumulator:
         return vars(self) | loaded
 
     def _add(
-        self, shape: "_Shape", seen: Counter[Any], spilled: Sequence[Spilled], held: Sequence[Batch]
+        self,
+        shape: "_Shape",
+        seen: Counter[Any],
+        spilled: Sequence[Spilled],
+        held: Sequence[HeldColumns],
     ) -> None:
         shape = shape if self._shape is None else self._shape.joined(shape)
         seen = self._labels + seen
@@ -144,13 +148,13 @@ class Accumulator:
     def _is_full(self, size: int) -> bool:
         if self._limit:
             return True
-        return size // _SMALL > self._bytes // _SMALL and size * _SHARE > memory.available()
+        return size // _SMALL > self._bytes // _SMALL and size * _SHARE > room.available()
 
 
 class _Shape:
     """What the batches have in common: their columns, and a dtype that holds each."""
 
-    def __init__(self, roles: Mapping[str, Any], request: Request, example: Batch) -> None:
+    def __init__(self, roles: Mapping[str, Any], request: Request, example: HeldColumns) -> None:
         self.roles, self.request = roles, request
         self._example = {name: column[:0] for name, column in example.items()}
 
@@ -165,7 +169,7 @@ class _Shape:
             for role, value in self.roles.items()
         )
 
-    def fits(self, batch: Batch) -> bool:
+    def fits(self, batch: HeldColumns) -> bool:
         return all(_same_dtype(column, batch[name]) for name, column in self._example.items())
 
     def joined(self, other: "_Shape") -> "_Shape":
@@ -188,7 +192,7 @@ class _Stored(Source):
 
     rereads = True
 
-    def __init__(self, spilled: list[Spilled], held: list[Batch], schema: pl.Schema) -> None:
+    def __init__(self, spilled: list[Spilled], held: list[HeldColumns], schema: pl.Schema) -> None:
         super().__init__(None, "batches")
         self._spilled, self._held, self._schema = list(spilled), list(held), schema
 
@@ -229,13 +233,13 @@ def _kind(dtype: pl.DataType) -> Any:
     return pl.Float64 if dtype.is_numeric() or dtype == pl.Boolean else dtype
 
 
-def _size(batches: Sequence[Batch]) -> int:
+def _size(batches: Sequence[HeldColumns]) -> int:
     columns = (column for batch in batches for column in batch.values())
     return sum(int(c.estimated_size()) if isinstance(c, pl.Series) else c.nbytes for c in columns)
 
 
-def _joined(batches: Sequence[Batch]) -> Batch:
-    joined: Batch = {}
+def _joined(batches: Sequence[HeldColumns]) -> HeldColumns:
+    joined: HeldColumns = {}
     for name, first in batches[0].items():
         parts = [batch[name] for batch in batches]
         if isinstance(first, np.ndarray) and all(_same_dtype(part, first) for part in parts):

@@ -9,7 +9,7 @@ import polars as pl
 
 from fastclf.backends.abilities import Ability, Needs
 from fastclf.backends.driver import Placement
-from fastclf.engine.memory import parse_size
+from fastclf.engine.room import parse_size
 from fastclf.errors import InputError, InputTypeError
 from fastclf.evaluation import Evaluation
 from fastclf.inputs import arrays
@@ -48,7 +48,7 @@ def evaluate(
     scheduler: Any = None,
     encoding: str | None = None,
     sheet: str | None = None,
-    needs: Needs | None = None,
+    _needs: Needs | None = None,  # ours: lets a back end refuse a question before the work
 ) -> Evaluation:
     """Sort each score column of a table once, within each segment.
 
@@ -76,7 +76,6 @@ def evaluate(
         scheduler: A Dask client or scheduler address to run on.
         encoding: A text file's encoding, if it is not UTF-8.
         sheet: A workbook's sheet, if several have the columns.
-        needs: What will be asked, so that a back end that cannot do it refuses before the work.
 
     >>> import fastclf as fc, polars as pl
     >>> df = pl.DataFrame({"y": [0, 1, 0, 1], "p": [1, 9, 7, 3], "shop": ["a", "a", "b", "b"]})
@@ -100,7 +99,7 @@ def evaluate(
         missing=missing,
         overall=overall,
     )
-    return _evaluate(open_source(data, encoding, sheet), request, memory_limit, scheduler, needs)
+    return _evaluate(open_source(data, encoding, sheet), request, memory_limit, scheduler, _needs)
 
 
 def evaluate_arrays(
@@ -216,7 +215,7 @@ def weak_slices(
     for name, number in (("min_rows", min_rows), ("top", top)):
         if not isinstance(number, Integral) or number < 1:
             raise InputError(f"{name} must be a whole number of 1 or more, not {number!r}.")
-    passed_on = inspect.signature(evaluate).parameters.keys() - {"slices", "overall", "needs"}
+    passed_on = inspect.signature(evaluate).parameters.keys() - {"slices", "overall", "_needs"}
     if strays := options.keys() - passed_on:
         raise InputTypeError(f"weak_slices takes no {min(strays)}.")
     weak.check_searchable(resolve(metric))
@@ -229,7 +228,7 @@ def weak_slices(
         score=(*names(baseline, "baseline"), *scores),
         slices=all_crosses(features, depth),
         overall=True,
-        needs={Ability.SEARCH: "a search for weak slices"},
+        _needs={Ability.SEARCH: "a search for weak slices"},
         **options,
     ).state
     return weak.weak_segments(state, state.measures([metric])[0], baseline, min_rows, top)

@@ -16,10 +16,9 @@ from fastclf.inputs.intake import intake
 from fastclf.inputs.request import Key, Request
 from fastclf.measures import Metric, compute, resolve
 from fastclf.measures.names import bind
-from fastclf.measures.points import Overall
 from fastclf.results.frames import nullable
 
-_GROUP = "\0group"
+_SEGMENT = "\0segment"
 
 
 def expr(
@@ -51,16 +50,14 @@ def expr(
     request = Request(
         (names["score"],),
         names["label"],
-        (Key(_GROUP, (_GROUP,)),),
+        (Key(_SEGMENT, (_SEGMENT,)),),
         names.get("weight"),
         pos_label=pos_label,
         higher_is_positive=higher_is_positive,
         missing=missing,
     )
     measure = resolve(name)
-    if measure.metric.family in ("amount", "group") or isinstance(
-        measure.recipe.reduction, Overall
-    ):
+    if measure.by_amount or measure.over_groups or measure.cuts_overall:
         raise InputError(f"{name!r} needs more than an expression's own rows give. Use evaluate.")
     lists = [(pl.col(c) if isinstance(c, str) else c).implode() for c in given.values()]
     function = partial(_of_groups, name, measure.metric, request, list(names.values()))
@@ -78,7 +75,7 @@ def _of_groups(
     flat = (column.explode(empty_as_null=False, keep_nulls=False) for column in lists)
     data: dict[str, Any] = dict(zip(names, flat, strict=True))
     if len(sizes) > 1:
-        data[_GROUP] = run_numbers(sizes.cum_sum().to_numpy().copy(), 0)
+        data[_SEGMENT] = run_numbers(sizes.cum_sum().to_numpy().copy(), 0)
     else:
         request = replace(request, by_keys=())
     batch = intake(data, request)

@@ -16,7 +16,7 @@ import polars as pl
 
 from fastclf.backends.levels import Level
 from fastclf.backends.memory import sort_batch
-from fastclf.backends.runs import CENSUS, ORIGIN, Job, Lane
+from fastclf.backends.runs import ORIGIN, SUMMARY, Job, Lane
 from fastclf.backends.site import Handle, Record
 from fastclf.engine.block import Block
 from fastclf.engine.collapse import as_block
@@ -88,14 +88,14 @@ def _one_each(
 
 
 def _rows(run: Record) -> int:
-    return int(run[CENSUS].findings.rows)
+    return int(run[SUMMARY].findings.rows)
 
 
 def _named(request: Request, name: str, run: Record, table: Any) -> Record:
-    census = run[CENSUS]
+    summary = run[SUMMARY]
     blocks = (run[lane] for lane in sorted(key for key in run if isinstance(key, Lane)))
-    column, origin = _verified(table, name, request, census.keys, blocks, ordered=True)
-    return _record(column, origin, request.untyped) if census.keys else _unused(column)
+    column, origin = _verified(table, name, request, summary.keys, blocks, ordered=True)
+    return _record(column, origin, request.untyped) if summary.keys else _unused(column)
 
 
 def _given(run: Record, column: pl.Series) -> Record:

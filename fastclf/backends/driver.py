@@ -12,10 +12,10 @@ from fastclf.backends.clusters import MemoryClusters
 from fastclf.backends.disk import Disk
 from fastclf.backends.joins import PartedJoins
 from fastclf.backends.levels import Level
-from fastclf.backends.parted import Layout, PartedRanking, Pooling
+from fastclf.backends.parted import PartedRanking, PartPlan, Pooling
 from fastclf.backends.runs import Job, Lane, make_runs
 from fastclf.backends.site import Site
-from fastclf.engine import memory as room
+from fastclf.engine import room
 from fastclf.inference.joins import Joins, MemoryJoins
 from fastclf.inputs import frames, key_values, slicing
 from fastclf.inputs.findings import Findings
@@ -84,13 +84,13 @@ def _in_parts(site: Site, source: Source, request: Request, limit: int, needs: N
     rows = budget.run_rows(request, limit)
     batches = site.batches(source, request, rows)
     request = slicing.with_cuts(request, partial(_tables, site, source, request, rows))
-    census, runs = make_runs(site, batches, request)
-    used, part_rows = census.findings.used, budget.part_rows(request, limit)
+    summary, runs = make_runs(site, batches, request)
+    used, part_rows = summary.findings.used, budget.part_rows(request, limit)
     job, levels = Job(site, source, request, runs, used, rows, part_rows), []
-    for level, (keys, scales) in enumerate(zip(census.keys, census.scales, strict=True)):
-        layouts = [Layout.of(job, Pooling(Lane(level, i)), scale) for i, scale in enumerate(scales)]
-        levels.append(Level(keys, [PartedRanking(layout) for layout in layouts]))
-    return Sorted(census.findings, levels, site.abilities, PartedJoins(job))
+    for level, (keys, scales) in enumerate(zip(summary.keys, summary.scales, strict=True)):
+        plans = [PartPlan.of(job, Pooling(Lane(level, i)), scale) for i, scale in enumerate(scales)]
+        levels.append(Level(keys, [PartedRanking(plan) for plan in plans]))
+    return Sorted(summary.findings, levels, site.abilities, PartedJoins(job))
 
 
 def _tables(

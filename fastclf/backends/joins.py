@@ -112,7 +112,7 @@ def _send_back(job: Job, sides: Sequence[Side]) -> tuple[list[_WayBack], list[li
     site, ways, returned = job.site, [], []
     for ranking, influence in sides:
         assert isinstance(ranking, PartedRanking)
-        _, pooling, scale, cuts, _ = ranking.layout
+        _, pooling, scale, cuts, _ = ranking.plan
         ways.append(
             _WayBack(pooling, scale, cuts, [p.number for p in ranking.parts], ranking.chosen)
         )

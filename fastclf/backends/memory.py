@@ -10,7 +10,7 @@ import polars as pl
 
 from fastclf.backends.abilities import Abilities, Ability
 from fastclf.backends.levels import Level, parents
-from fastclf.engine import memory, threads
+from fastclf.engine import room, threads
 from fastclf.engine.groups import UnmergedRanking
 from fastclf.engine.narrow import MAX_CODES, NarrowCodes, SortedCodes, Words
 from fastclf.engine.ranking import MemoryRanking, rank
@@ -58,7 +58,7 @@ class _Sorter:
         request, rows = self.request, self.batch.findings.used
         slicings = [self._parts(grouping) for grouping in request.groupings]
         large = [names for stem, names in slicings if names and not self._can_split(stem, names)]
-        if large and not memory.fits(rows * len(large), 2 + len(self.batch.samples), None):
+        if large and not room.fits(rows * len(large), 2 + len(self.batch.samples), None):
             culprit = Counter(name for names in large for name in names).most_common(1)[0][0]
             raise InputError(
                 f"{len(large):,} slicings have so many values that they would not fit in memory. "
@@ -101,7 +101,7 @@ class _Sorter:
         if self.batch.repeats is not None and names:
             repeated = codes._replace(values=codes.values[self.batch.repeats])
             samples[-1] = samples[-1]._replace(codes=repeated)
-        if threads.stripes(self.batch.findings.used)[1:]:
+        if len(threads.stripes(self.batch.findings.used)) > 1:
             rankings = [rank(sample) for sample in samples]
         else:  # one sort is too small to share, but there may be a thousand classes
             rankings = threads.run(rank, samples, self.batch.findings.used * len(samples))
@@ -138,7 +138,7 @@ class _Sorter:
             narrow = {name: codes for name in names if (codes := self._narrow(name))}
             values = [self._values(name, codes.examples) for name, codes in narrow.items()]
             kept, packs = list(narrow), list(Words.each(list(narrow.values())))
-            del narrow
+            del narrow  # a byte a row for each column, which the packs now hold
             wholes = self._stem(stem)[1]
             repeats = [None] * (len(wholes) - 1) + [self.batch.repeats]
             by_model = [

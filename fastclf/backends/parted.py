@@ -32,14 +32,14 @@ class Pooling(NamedTuple):
         if not len(present):
             return None
         own = np.where(groups < 0, -1, present.searchsorted(groups))
-        return recoded(as_block(MemoryRanking([block], KEYS).merged(own)), present)
+        return recoded(as_block(MemoryRanking([block], KEYS).rows_merged(own)), present)
 
     def as_run(self, run: Record) -> Record:
         block = self.rows(run)
         return {} if block is None else {self.lane: block, self.lane.level: block.ledger.codes}
 
 
-class Layout(NamedTuple):
+class PartPlan(NamedTuple):
     """Which rows of the runs are in some parts, and where they were cut."""
 
     job: Job
@@ -49,7 +49,7 @@ class Layout(NamedTuple):
     parts: Sequence[Part]
 
     @classmethod
-    def of(cls, job: Job, pooling: Pooling, scale: Scale) -> "Layout":
+    def of(cls, job: Job, pooling: Pooling, scale: Scale) -> "PartPlan":
         site, runs, what = job.site, job.runs, "Sorting"
         if pooling.groups is not None:
             runs = site.keep("Regrouping", [site.task(pooling.as_run, run) for run in runs])
@@ -72,20 +72,20 @@ class Window(NamedTuple):
     def open(self, part: Record) -> Ranking:
         if self.pieces is None:
             return MemoryRanking(part[BLOCKS], self.scale, self.place)
-        return MemoryRanking(part[BLOCKS], self.scale).only(self.pieces, self.place)
+        return MemoryRanking(part[BLOCKS], self.scale).rows_of(self.pieces, self.place)
 
 
 class PartedRanking(StitchedRanking):
     """Parts are stitched as a ranking's blocks are, so every reduction runs on them unchanged.
 
-    It has the layout's `chosen` segments: by default, all.
+    It has the plan's `chosen` segments: by default, all.
     """
 
-    def __init__(self, layout: Layout, chosen: IntArray | None = None) -> None:
-        self.layout, self.site = layout, layout.job.site
-        self.chosen = np.arange(layout.segments) if chosen is None else chosen
+    def __init__(self, plan: PartPlan, chosen: IntArray | None = None) -> None:
+        self.plan, self.site = plan, plan.job.site
+        self.chosen = np.arange(plan.segments) if chosen is None else chosen
         self.parts, ledgers, wanted = [], [], []
-        for part in layout.parts:
+        for part in plan.parts:
             ledger = part.summary.ledger
             first, count = int(ledger.codes[0]), len(ledger.codes)
             pieces = self.chosen[slice(*self.chosen.searchsorted([first, first + count]))] - first
@@ -94,7 +94,7 @@ class PartedRanking(StitchedRanking):
                 ledgers.append(ledger if len(pieces) == count else ledger.take(pieces))
                 wanted.append(None if len(pieces) == count else pieces)
         rows = sum(part.summary.rows for part in self.parts)
-        super().__init__(ledgers, layout.scale, rows, Place())
+        super().__init__(ledgers, plan.scale, rows, Place())
         placed = zip(wanted, self.places, strict=True)
         self.windows = [Window(pieces, self.scale, place) for pieces, place in placed]
 
@@ -105,18 +105,16 @@ class PartedRanking(StitchedRanking):
         ]
         return merge_each(reductions, self.site.compute("Counting", tasks))
 
-    def only(self, segments: IntArray) -> "PartedRanking":
-        view = PartedRanking(self.layout, self.chosen[segments])
-        view.parent = self
-        return view
+    def rows_of(self, segments: IntArray) -> "PartedRanking":
+        return PartedRanking(self.plan, self.chosen[segments])
 
-    def merged(self, groups: IntArray) -> "PartedRanking":
+    def rows_merged(self, into: IntArray) -> "PartedRanking":
         """The runs are regrouped and cut into new parts, so rows can still be traced to them."""
-        job, (lane, earlier), *_ = self.layout
-        of_layout = np.full(self.layout.segments + 1, -1)  # the last entry serves those left out
-        of_layout[self.chosen] = groups
-        pooling = Pooling(lane, of_layout if earlier is None else of_layout[earlier])
-        return PartedRanking(Layout.of(job, pooling, self.scale))
+        job, (lane, earlier), *_ = self.plan
+        of_plan = np.full(self.plan.segments + 1, -1)  # the last entry serves those left out
+        of_plan[self.chosen] = into
+        pooling = Pooling(lane, of_plan if earlier is None else of_plan[earlier])
+        return PartedRanking(PartPlan.of(job, pooling, self.scale))
 
     @property
     def counted(self) -> bool:
@@ -127,8 +125,8 @@ class PartedRanking(StitchedRanking):
         """From the runs, since merged ties of sampled rows no longer say how many they were."""
         if self.counted:
             return self.totals
-        count = partial(_sizes, self.layout.pooling, self.layout.segments)
-        tasks = [self.site.task(count, run) for run in self.layout.job.runs]
+        count = partial(_sizes, self.plan.pooling, self.plan.segments)
+        tasks = [self.site.task(count, run) for run in self.plan.job.runs]
         return list(self.site.fold("Counting", add, tasks)[:, self.chosen])
 
 

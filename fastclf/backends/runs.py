@@ -1,6 +1,6 @@
 """The first step of a job in parts: sort each batch, and agree on the segments' numbers.
 
-A *run* is a sorted batch, kept as a record. It has a `CENSUS`, each row's `ORIGIN` in the batch, a
+A *run* is a sorted batch, kept as a record. It has a `SUMMARY`, each row's `ORIGIN` in the batch, a
 block for each `Lane`, and, under each level's number, what the job calls the run's segments there.
 """
 
@@ -27,7 +27,7 @@ from fastclf.inputs.request import Request
 from fastclf.inputs.scores import Dictionary
 from fastclf.inputs.sources import Source
 
-CENSUS, ORIGIN = "census", "origin"
+SUMMARY, ORIGIN = "summary", "origin"
 
 
 class Lane(NamedTuple):
@@ -42,7 +42,7 @@ class Lane(NamedTuple):
         return None if block is None else recoded(block, run[self.level])
 
 
-class Census(NamedTuple):
+class RunSummary(NamedTuple):
     """What some runs hold: by level, the segments' keys and each ranking's scale."""
 
     findings: Findings
@@ -64,21 +64,21 @@ class Job(NamedTuple):
 
 def make_runs(
     site: Site, batches: Iterable[Handle], request: Request
-) -> tuple[Census, list[Handle]]:
+) -> tuple[RunSummary, list[Handle]]:
     make = partial(make_run, request, site.abilities)
     runs = site.keep("Reading", (site.task(make, batch) for batch in batches))
-    censuses = [site.task(_census, run) for run in runs]
-    census = site.fold("Listing segments", partial(_merge, request), censuses)
-    census.findings.verdict(request)
-    keys, number = site.share(census.keys), partial(_number, request)
-    numbers = site.keep("Listing segments", [site.task(number, keys, own) for own in censuses])
-    return census, [site.task(ChainMap, *both) for both in zip(runs, numbers, strict=True)]
+    summaries = [site.task(_summary, run) for run in runs]
+    summary = site.fold("Listing segments", partial(_merge, request), summaries)
+    summary.findings.verdict(request)
+    keys, number = site.share(summary.keys), partial(_number, request)
+    numbers = site.keep("Listing segments", [site.task(number, keys, own) for own in summaries])
+    return summary, [site.task(ChainMap, *both) for both in zip(runs, numbers, strict=True)]
 
 
 def make_run(request: Request, abilities: Abilities, table: Any) -> Record:
     batch = intake(table, request)
     if not batch.samples:
-        return {CENSUS: Census(batch.findings)}
+        return {SUMMARY: RunSummary(batch.findings)}
     if any(isinstance(sample.scale, Dictionary) for sample in batch.samples):
         abilities.require({Ability.WIDE_SCORES: "a score of more than 18 digits"})
     if key := slicing.looks_past_its_row(table, request):
@@ -87,36 +87,36 @@ def make_run(request: Request, abilities: Abilities, table: Any) -> Record:
         )
     levels = sort_batch(batch, request)
     scales = [[ranking.scale for ranking in level.rankings] for level in levels]
-    census = Census(batch.findings, [level.keys for level in levels], scales)
-    run: dict[Any, Any] = {CENSUS: census, ORIGIN: batch.origin}
+    summary = RunSummary(batch.findings, [level.keys for level in levels], scales)
+    run: dict[Any, Any] = {SUMMARY: summary, ORIGIN: batch.origin}
     for number, level in enumerate(levels):
         run |= {Lane(number, model): as_block(r) for model, r in enumerate(level.rankings)}
     return run
 
 
-def _census(run: Record) -> Any:
-    return run[CENSUS]
+def _summary(run: Record) -> Any:
+    return run[SUMMARY]
 
 
-def _merge(request: Request, *censuses: Census) -> Census:
-    """The census of consecutive runs."""
-    findings = sum((census.findings for census in censuses), Findings())
-    filled = [census for census in censuses if census.keys]
+def _merge(request: Request, *summaries: RunSummary) -> RunSummary:
+    """The summary of consecutive runs."""
+    findings = sum((summary.findings for summary in summaries), Findings())
+    filled = [summary for summary in summaries if summary.keys]
     if not filled:
-        return Census(findings)
+        return RunSummary(findings)
     scales = filled[0].scales
-    for census in filled:
-        for name, a, b in zip(request.score_names, scales[0], census.scales[0], strict=False):
+    for summary in filled:
+        for name, a, b in zip(request.score_names, scales[0], summary.scales[0], strict=False):
             if a != b:
                 raise InputError(
                     f"{name!r} is {a.dtype} in some partitions and {b.dtype} in others. "
                     "Cast it to one dtype."
                 )
-    by_level = zip(*(census.keys for census in filled), strict=True)
-    return Census(findings, [_unite(tables, request)[1] for tables in by_level], scales)
+    by_level = zip(*(summary.keys for summary in filled), strict=True)
+    return RunSummary(findings, [_unite(tables, request)[1] for tables in by_level], scales)
 
 
-def _number(request: Request, keys: Sequence[pl.DataFrame], own: Census) -> Record:
+def _number(request: Request, keys: Sequence[pl.DataFrame], own: RunSummary) -> Record:
     return {
         level: _unite([keys[level], table], request)[0][keys[level].height :].astype(np.uint32)
         for level, table in enumerate(own.keys)

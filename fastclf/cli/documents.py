@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from fastclf.cli import options
-from fastclf.cli.loading import given, load, load_over, resampling, with_baseline
+from fastclf.cli.loading import given, load, load_over, overridden, resampling, with_baseline
 from fastclf.cli.program import main
 
 
@@ -49,7 +49,11 @@ def check(rules: Path, against: Path | None, form: str, output: Path, **data: An
     saved = saved_for(parsed, against)
     tested = [rule.metric for rule in parsed if rule.kind in ("baseline", "contrast")]
     labelled = any(rule.kind != "drift" for rule in parsed)
-    ev = load(defaults | given(data), needs=resampling(tested) if tested else {}, labelled=labelled)
+    ev = load(
+        overridden(defaults, given(data)),
+        needs=resampling(tested) if tested else {},
+        labelled=labelled,
+    )
     verdict = judge(ev.state, parsed, saved)
     for kind, path in [*also.items(), (form, output)]:
         write_text(f"{verdict}\n" if kind == "table" else getattr(verdict, f"to_{kind}")(), path)

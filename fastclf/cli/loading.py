@@ -23,11 +23,22 @@ def load(
 ) -> "Evaluation":
     from fastclf.api import evaluate
 
-    return evaluate(**arguments(data, metrics, labelled), needs=needs)
+    return evaluate(**arguments(data, metrics, labelled), _needs=needs)
 
 
 def given(data: Data) -> Data:
     return {name: value for name, value in data.items() if value not in (None, ())}
+
+
+def overridden(defaults: Data, flags: Data) -> Data:
+    """A rules file's `[data]` under the flags. A score that they leave out needs no direction."""
+    from fastclf.inputs.request import names
+
+    data = defaults | flags
+    if isinstance(directions := data.get("higher_is_positive"), dict):
+        gone = {*names(defaults.get("score"), "score")} - {*names(data.get("score"), "score")}
+        data["higher_is_positive"] = {s: up for s, up in directions.items() if s not in gone}
+    return data
 
 
 def arguments(data: Data, metrics: Iterable[str] = (), labelled: bool = True) -> Data:

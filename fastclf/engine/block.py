@@ -76,6 +76,10 @@ class Block(NamedTuple):
         """How many observations each row stands for. Empty if that is always one."""
         return self.weights if self.frequencies else self.payloads.get(COPIES, self.weights[:0])
 
+    def per_copy(self, values: FloatArray) -> FloatArray:
+        """Each row's value, shared among the observations that the row stands for."""
+        return values / self.copies if len(self.copies) else values
+
     @property
     def nbytes(self) -> int:
         columns = self.keys, self.tags, self.weights, self.ends, *self.payloads.values()

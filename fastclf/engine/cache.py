@@ -89,7 +89,7 @@ def _checksum(path: Path, content: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + content).digest()
 
 
-def _name(stem: str, kinds: Hashable, target: cpu.Target) -> str:
+def _name(stem: str, kinds: Hashable, target: cpu.Processor) -> str:
     return f"{stem}-{_digest(kinds, target)}.kernel"
 
 

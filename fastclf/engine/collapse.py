@@ -135,7 +135,7 @@ def merge_ties(block: Block) -> Block:
     if not is_counted(block):
         # Rows of unequal weight vary as much as (sum w)^2 / sum(w^2) equal ones (Kish).
         squares = np.square(block.weights / table.by_row(pos, neg))
-        payloads[COPIES] = 1 / merged(squares / block.copies if len(block.copies) else squares)
+        payloads[COPIES] = 1 / merged(block.per_copy(squares))
     return Block(
         keys[cells >> 1],
         (cells & 1).astype(np.uint32),

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from llvmlite import binding as llvm
 
 
-class Target(NamedTuple):
+class Processor(NamedTuple):
     """A processor as LLVM names it, and its features beyond those that the name implies."""
 
     name: str
     features: str = ""
 
 
-PORTABLE = Target("x86-64-v3" if platform.machine() in ("x86_64", "AMD64") else "generic")
+PORTABLE = Processor("x86-64-v3" if platform.machine() in ("x86_64", "AMD64") else "generic")
 """What release wheels are compiled for. Intel has had x86-64-v3 since 2013, and AMD since 2015."""
 
 _X86_64_V3 = (
@@ -23,18 +23,18 @@ _X86_64_V3 = (
 )
 
 
-def host() -> Target:
-    return Target(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+def host() -> Processor:
+    return Processor(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
 @functools.cache
-def targets() -> list[Target]:
+def targets() -> list[Processor]:
     """Best first. The first is the one that Numba compiles for."""
     here = host()
     name = os.environ.get("NUMBA_CPU_NAME")
     features = os.environ.get("NUMBA_CPU_FEATURES", "" if name == "generic" else here.features)
     if name or features != here.features:
-        return [Target(name or here.name, features)]
+        return [Processor(name or here.name, features)]
     needed = _X86_64_V3.split() if PORTABLE.name == "x86-64-v3" else []
     present = here.features.split(",")
     return [here, PORTABLE] if all(f"+{feature}" in present for feature in needed) else [here]

@@ -36,12 +36,12 @@ class Groups:
         pairs, places = np.unique(segments[kept] * radix + ids[kept], return_inverse=True)
         numbers = np.full(len(ids), -1)
         numbers[kept] = places
-        ranking, count = self.ranking.merged(numbers), int(into.max()) + 1
+        ranking, count = self.ranking.rows_merged(numbers), int(into.max()) + 1
         return Groups(ranking, pairs // radix, count, partial(np.remainder, pairs, radix))
 
 
 class UnmergedRanking(Ranking):
-    """`finer.merged(into)`, put off until a question needs more than the segments' sizes."""
+    """`finer.rows_merged(into)`, put off until a question needs more than the segments' sizes."""
 
     def __init__(self, finer: Ranking, into: IntArray, segments: int) -> None:
         super().__init__(finer.scale, finer.rows, segments, finer.input_rows)
@@ -49,16 +49,16 @@ class UnmergedRanking(Ranking):
 
     @cached_property
     def _merged(self) -> Ranking:
-        return self._finer.merged(self._into)
+        return self._finer.rows_merged(self._into)
 
     def partials(self, reductions: Sequence[Reduction]) -> list[Partial]:
         return self._merged.partials(reductions)
 
-    def only(self, segments: IntArray) -> Ranking:
-        return self._merged.only(segments)
+    def rows_of(self, segments: IntArray) -> Ranking:
+        return self._merged.rows_of(segments)
 
-    def merged(self, groups: IntArray) -> Ranking:
-        return self._finer.merged(groups[self._into])
+    def rows_merged(self, into: IntArray) -> Ranking:
+        return self._finer.rows_merged(into[self._into])
 
     @cached_property
     def totals(self) -> Columns:

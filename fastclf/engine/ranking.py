@@ -46,15 +46,27 @@ class Ranking(ABC):
         """Run the reductions, all in one pass."""
 
     @abstractmethod
-    def only(self, segments: IntArray) -> "Ranking":
+    def rows_of(self, segments: IntArray) -> "Ranking":
         """Some segments, given by rising number, without sorting again."""
 
     @abstractmethod
-    def merged(self, groups: IntArray) -> "Ranking":
-        """With segment s as part of segment `groups[s]`, or left out where that is -1.
+    def rows_merged(self, into: IntArray) -> "Ranking":
+        """With segment s as part of segment `into[s]`, or left out where that is -1.
 
         The new numbers run from 0 without a gap.
         """
+
+    def only(self, segments: IntArray) -> "Ranking":
+        """`rows_of`, as a view that keeps its groups and its pool."""
+        view = self.rows_of(segments)
+        view.parent, view.groups = self, self.groups and self.groups.only(segments)
+        return view
+
+    def merged(self, into: IntArray) -> "Ranking":
+        """`rows_merged`, as a view that keeps its groups and its pool."""
+        view = self.rows_merged(into)
+        view.parent, view.groups = self, self.groups and self.groups.merged(into)
+        return view
 
     def batches(self) -> Sequence["Ranking"]:
         """The same segments in groups, few enough that their partial results stay small."""
@@ -68,7 +80,7 @@ class Ranking(ABC):
 
     @cached_property
     def _pool(self) -> "Ranking":
-        return self.merged(np.zeros(self.segments, np.int64))
+        return self.rows_merged(np.zeros(self.segments, np.int64))
 
     def reduce(self, reduction: Reduction) -> Columns:
         return self.partials([reduction.bound_to(self)])[0].columns
@@ -166,7 +178,7 @@ class MemoryRanking(StitchedRanking):
         threads.run(write, range(len(sizes)), self.rows)
         return whole
 
-    def only(self, segments: IntArray, place: Place = Place()) -> "MemoryRanking":
+    def rows_of(self, segments: IntArray, place: Place = Place()) -> "MemoryRanking":
         blocks = [self.blocks[b].piece(i) for b, some in self._pieces(segments) for i in some]
         return self._view(blocks, place)
 
@@ -187,13 +199,13 @@ class MemoryRanking(StitchedRanking):
         view.parent = self
         return view
 
-    def merged(self, groups: IntArray) -> "MemoryRanking":
+    def rows_merged(self, into: IntArray) -> "MemoryRanking":
         """One more sort, of the rows kept. Each keeps its input row number."""
-        keeps_all, last = groups.min() >= 0, int(groups.max())
-        groups = groups.astype(np.int32)
+        keeps_all, last = into.min() >= 0, int(into.max())
+        into = into.astype(np.int32)
 
         def kept(table: Table) -> Columns:
-            block, codes = table.block, groups[table.segment_numbers(table.block.ends)]
+            block, codes = table.block, into[table.segment_numbers(table.block.ends)]
             columns = codes, block.tags, block.keys, block.weights, *block.payloads.values()
             rows = slice(None) if keeps_all else np.flatnonzero(codes >= 0)
             return [column[rows] if len(column) else column for column in columns]

@@ -77,11 +77,11 @@ class SplitRanking(Ranking):
 
         return merge_each(reductions, threads.run(of_block, range(len(shares)), self.rows))
 
-    def only(self, segments: IntArray) -> Ranking:
-        return self.stored().only(segments)
+    def rows_of(self, segments: IntArray) -> Ranking:
+        return self.stored().rows_of(segments)
 
-    def merged(self, groups: IntArray) -> Ranking:
-        return self.stored().merged(groups)
+    def rows_merged(self, into: IntArray) -> Ranking:
+        return self.stored().rows_merged(into)
 
     @cached_property
     def totals(self) -> Columns:

@@ -39,7 +39,8 @@ def subset(ranking: Ranking, keep: BoolArray) -> MemoryRanking:
     def kept(table: Table) -> Columns:
         block = table.block
         rows = np.flatnonzero(keep.take(block.input_rows))
-        return block.keys[rows], block.tags[rows], block.weights[rows[: len(block.weights)]]
+        weights = block.weights[rows] if len(block.weights) else block.weights
+        return block.keys[rows], block.tags[rows], weights
 
     keys, tags, weights = ranking.reduce(Collect(kept))
     ends = np.array([len(keys)], np.uint32)

@@ -11,7 +11,7 @@ from fastclf.results.state import State
 _NOT_SETTINGS = ("encoding", "sheet", "grades", "overall")  # how to read a file, or what to show
 
 
-def check_fits(state: State, data: Mapping[str, Any]) -> None:
+def check_described(state: State, data: Mapping[str, Any]) -> None:
     for key, wanted in data.items():
         if key == "missing":
             if wanted != "drop" and (dropped := state.findings.dropped):

@@ -7,7 +7,7 @@ import polars as pl
 
 from fastclf.errors import InputError, unknown
 from fastclf.gate.cases import Cases
-from fastclf.gate.data import check_fits
+from fastclf.gate.data import check_described
 from fastclf.gate.rules import Rule, Rules, listed, read
 from fastclf.gate.saved import NotSavedError, Saved
 from fastclf.gate.verdict import Outcome, Verdict
@@ -17,7 +17,7 @@ from fastclf.results.state import State
 
 def check(state: State, rules: Rules, against: Any = None) -> Verdict:
     parsed, data = read(rules)
-    check_fits(state, data)
+    check_described(state, data)
     return judge(state, parsed, saved_for(parsed, against))
 
 
@@ -68,7 +68,8 @@ def _judge(state: State, rule: Rule, saved: Saved | None) -> Outcome:
     cases = cases.with_columns(large=large.fill_null(True))
     picks = {key: rule.where[key] for key in state.key_names if key in rule.where}
     for key, wanted in [*([] if rule.model is None else [(model, rule.model)]), *picks.items()]:
-        column, chosen = cases["case"].struct.field(key), cases["large"] & False
+        column = cases["case"].struct.field(key)
+        chosen = pl.repeat(False, cases.height, eager=True)
         for value in listed(wanted):
             named = key_values.matching(column, value, state.request.untyped and key in picks)
             if key in picks and not (named & cases["large"]).any():

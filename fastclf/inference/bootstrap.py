@@ -11,7 +11,7 @@ from fastclf.engine.types import FloatArray, IntArray
 from fastclf.inference import effects, resamples
 from fastclf.inference.fits import Fit
 from fastclf.inference.groups import GroupFit
-from fastclf.inference.resamples import Source
+from fastclf.inference.resamples import Population
 from fastclf.inference.settings import Settings
 from fastclf.output.progress import progress
 
@@ -33,19 +33,19 @@ def moments(models: Sequence[Sequence[Fit]], settings: Settings, fixed_cuts: boo
     The moments are arrays of models x fits x segments.
     """
     grouped = [fits[0] for fits in models if isinstance(fits[0], GroupFit)]
-    sources = [resamples.of_groups(fit, fit.clusters) for fit in grouped]
-    sources = sources or resamples.of_rows(models, fixed_cuts)
+    populations = [resamples.of_groups(fit, fit.clusters) for fit in grouped]
+    populations = populations or resamples.of_rows(models, fixed_cuts)
 
     def relative(found: FloatArray) -> FloatArray:
-        return found[1:] - found[0] if len(sources) > 1 else found
+        return found[1:] - found[0] if len(populations) > 1 else found
 
     def values(group: slice, draws: range) -> FloatArray:
         return relative(
-            np.array([source.values(group, settings.seed, draws) for source in sources])
+            np.array([population.values(group, settings.seed, draws) for population in populations])
         )
 
     estimates = np.array([[fit.estimate for fit in fits] for fits in models])
-    return _moments(values, relative(estimates), sources[0], settings.resamples)
+    return _moments(values, relative(estimates), populations[0], settings.resamples)
 
 
 def correlation(fit: Fit, reference: Fit, against: IntArray, settings: Settings) -> FloatArray:
@@ -64,12 +64,12 @@ def correlation(fit: Fit, reference: Fit, against: IntArray, settings: Settings)
     return effects.correlation(np.array([ours, theirs, (ours + theirs - apart) / 2])).clip(-1, 1)
 
 
-def _tasks(source: Source, resamples: int) -> Iterator[tuple[slice, range]]:
-    bounds, start = source.bounds, 0
+def _tasks(population: Population, resamples: int) -> Iterator[tuple[slice, range]]:
+    bounds, start = population.bounds, 0
     while start < len(bounds) - 1:
         stop = max(int(bounds.searchsorted(bounds[start] + TASK_ROWS, "right")) - 1, start + 1)
         batch = max(TASK_ROWS // max(int(bounds[stop] - bounds[start]), stop - start), 1)
-        if source.whole:
+        if population.moves_cut:
             stop, batch = len(bounds) - 1, 1
         for first in range(0, resamples, batch):
             yield slice(start, stop), range(first, min(first + batch, resamples))
@@ -79,7 +79,7 @@ def _tasks(source: Source, resamples: int) -> Iterator[tuple[slice, range]]:
 def _moments(
     values: Callable[[slice, range], FloatArray],
     centres: FloatArray,
-    source: Source,
+    population: Population,
     resamples: int,
 ) -> Moments:
     """Only running sums are kept, so memory does not grow with `resamples`."""
@@ -91,7 +91,8 @@ def _moments(
         gaps[~defined] = 0
         return np.array([defined, gaps, gaps * gaps]).sum(axis=-2)
 
-    sums, tasks, bounds = np.zeros((3, *centres.shape)), _tasks(source, resamples), source.bounds
+    sums = np.zeros((3, *centres.shape))
+    tasks, bounds = _tasks(population, resamples), population.bounds
     with progress("Resampling", int(bounds[-1]) * resamples, "rows") as advance:
         while wave := list(itertools.islice(tasks, _WAVE)):
             rows = sum(int(bounds[g.stop] - bounds[g.start]) * len(draws) for g, draws in wave)

@@ -126,7 +126,7 @@ class Fit(ABC):
         if (np.abs(self.estimate - baseline.estimate) > ROUNDING * np.abs(self.estimate)).any():
             return False
         rankings = self.ranking, baseline.ranking
-        if self.measure.metric.family == "group":
+        if self.measure.over_groups:
             rankings = self.ranking.groups.ranking, baseline.ranking.groups.ranking
         return effects.are_twins(*rankings, self.measure.order_only, self.units.joins)
 

@@ -18,13 +18,12 @@ from fastclf.inference.fits import Fit
 from fastclf.inference.groups import GroupFit
 from fastclf.inference.joins import MemoryClustering
 from fastclf.measures import Measure
+from fastclf.measures.computing import compute
 from fastclf.measures.means import mean
-from fastclf.measures.points import Overall
-from fastclf.measures.registry import compute
 
 
-class Source(NamedTuple):
-    """Rows to draw from. Those with equal `units` are drawn together, in whichever source.
+class Population(NamedTuple):
+    """Rows to draw from. Those with equal `units` are drawn together, in whichever population.
 
     `measure` takes the ends of resampled segments and their keys, tags and weights.
     """
@@ -33,7 +32,7 @@ class Source(NamedTuple):
     units: Array
     bounds: Array  # where each segment starts, and the last ends
     measure: Callable[[Array, IntArray, Array, FloatArray], FloatArray]
-    whole: bool = False  # whether a resample needs all of its segments at once
+    moves_cut: bool = False  # so that a resample needs all of its segments at once
 
     def values(self, group: slice, seed: int, draws: range) -> FloatArray:
         """Of some resamples of some segments, as measures x resamples x segments."""
@@ -46,20 +45,16 @@ class Source(NamedTuple):
 
 def kind_of(measure: Measure) -> object:
     """Measures of one kind share their resamples, so that a seed's answer ignores the others."""
-    if measure.metric.family == "group":
+    if measure.over_groups:
         return measure.name
-    return measure.order_only, measure.metric.family == "amount", _is_overall(measure)
-
-
-def _is_overall(measure: Measure) -> bool:
-    return isinstance(measure.recipe.reduction, Overall)
+    return measure.order_only, measure.by_amount, measure.cuts_overall
 
 
 def _bounds(rows: Flat, ranking: Ranking) -> Array:
     return rows.segments.searchsorted(np.arange(ranking.segments + 1, dtype=np.uint32))
 
 
-def of_groups(fit: GroupFit, units: Array) -> Source:
+def of_groups(fit: GroupFit, units: Array) -> Population:
     """Each group as one row, whose key is its number."""
     order = fit.segments.argsort(kind="stable")
     groups, segments = fit.used[order], fit.segments[order].astype(np.uint32)
@@ -69,10 +64,10 @@ def of_groups(fit: GroupFit, units: Array) -> Source:
         targets = run_numbers(ends, 0).astype(np.int64)
         return mean(fit.values[drawn], weights, targets, len(ends)).value
 
-    return Source(rows, units[order].astype(np.uint32), _bounds(rows, fit.ranking), means)
+    return Population(rows, units[order].astype(np.uint32), _bounds(rows, fit.ranking), means)
 
 
-def of_rows(models: Sequence[Sequence[Fit]], fixed_cuts: bool) -> list[Source]:
+def of_rows(models: Sequence[Sequence[Fit]], fixed_cuts: bool) -> list[Population]:
     """For each model's fits of one kind, on the same rows.
 
     A unit is a cluster, or a place in the first model's order, which only ties can shuffle.
@@ -80,8 +75,8 @@ def of_rows(models: Sequence[Sequence[Fit]], fixed_cuts: bool) -> list[Source]:
     first, measures = models[0][0], [fit.measure for fit in models[0]]
     clustering, counted = first.units.clustering, first.ranking.counted
     assert clustering is None or isinstance(clustering, MemoryClustering)
-    by_amount, overall = first.measure.metric.family == "amount", _is_overall(first.measure)
-    whole = overall and not fixed_cuts and first.ranking.rows == first.ranking.pool().rows
+    by_amount, overall = first.measure.by_amount, first.measure.cuts_overall
+    moves_cut = overall and not fixed_cuts and first.ranking.rows == first.ranking.pool().rows
     alike = counted and len(models) == 1 and clustering is None and not by_amount
     flats = [(collapse if alike else flatten)(fits[0].ranking) for fits in models]
     if alike and first.measure.order_only and not overall:
@@ -91,7 +86,7 @@ def of_rows(models: Sequence[Sequence[Fit]], fixed_cuts: bool) -> list[Source]:
     if by_row is None and len(models) > 1:
         by_row = np.empty(first.ranking.input_rows, np.uint32)
         by_row[row_of(flats[0].tags)] = places
-    sources = []
+    populations = []
     for fits, rows in zip(models, flats, strict=True):
         if clustering is not None:  # a cluster is drawn whole, however many observations it has
             rows = rows._replace(copies=rows.copies[:0])
@@ -99,15 +94,15 @@ def of_rows(models: Sequence[Sequence[Fit]], fixed_cuts: bool) -> list[Source]:
             rows = rows._replace(weights=rows.weights[:0])
         ranking, units = fits[0].ranking, places if by_row is None else by_row[row_of(rows.tags)]
         amounts = _amounts(ranking) if by_amount else None
-        measure = partial(_compute, measures, ranking, whole, amounts)
-        sources.append(Source(rows, units, _bounds(rows, ranking), measure, whole))
-    return sources
+        measure = partial(_compute, measures, ranking, moves_cut, amounts)
+        populations.append(Population(rows, units, _bounds(rows, ranking), measure, moves_cut))
+    return populations
 
 
 def _compute(
     measures: Sequence[Measure],
     original: Ranking,
-    whole: bool,
+    moves_cut: bool,
     amounts: FloatArray | None,
     ends: Array,
     keys: IntArray,
@@ -116,7 +111,7 @@ def _compute(
 ) -> FloatArray:
     payloads = {} if amounts is None else {AMOUNTS: amounts[row_of(tags)] * weights}
     ranking = MemoryRanking([Block.of(keys, tags, weights, ends, ends, payloads)], original.scale)
-    ranking.parent = None if whole else original  # whose pool sets an overall cut
+    ranking.parent = None if moves_cut else original  # whose pool sets an overall cut
     return compute([measure.recipe for measure in measures], ranking)
 
 

@@ -16,8 +16,7 @@ from fastclf.inference.noise import Noise
 from fastclf.inference.resamples import kind_of
 from fastclf.inference.settings import Settings
 from fastclf.measures import Measure
-from fastclf.measures.points import Overall
-from fastclf.measures.registry import by_group, reduce_each
+from fastclf.measures.computing import by_group, reduce_each
 
 BIAS_FACTOR = 3.5
 """Resampling shows 0.41 of the bias of an absolute value of noise, and less where that is large."""
@@ -45,17 +44,16 @@ class Study:
         self.fits = [self._fits(measures, ranking) for ranking in models]  # then by measure
 
     def _fits(self, measures: Sequence[Measure], ranking: Ranking) -> list[Fit]:
-        grouped = [m.recipe for m in measures if m.metric.family == "group"]
-        plain = [m.recipe.reduction for m in measures if m.metric.family != "group"]
+        grouped = [m.recipe for m in measures if m.over_groups]
+        plain = [m.recipe.reduction for m in measures if not m.over_groups]
         means = iter(by_group(grouped, ranking) if grouped else ())
         columns = iter(reduce_each(plain, ranking) if plain else ())
         fits: list[Fit] = []
         for measure in measures:
-            if measure.metric.family == "group":
+            if measure.over_groups:
                 fits.append(GroupFit(measure, ranking, self.units, *next(means)))
             else:
-                recipe = measure.recipe
-                moves = isinstance(recipe.reduction, Overall) and recipe.influence
+                moves = measure.cuts_overall and measure.recipe.influence
                 kind = OverallFit if moves and not self.fixed_cuts else RowFit
                 fits.append(kind(measure, ranking, self.units, next(columns)))
         return fits

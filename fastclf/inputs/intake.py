@@ -77,6 +77,7 @@ def intake(data: Any, request: Request) -> Batch:
     else:
         outcomes, findings.labels = labels.encode(columns[request.label], request)
         if blanks := labels.blanks(findings.labels, request):
+            # Blank text is a missing label. It shows only in the census, so start again.
             return intake(data.with_columns(data[request.label].replace(blanks, None)), request)
     weights = NO_WEIGHTS if request.weight is None else as_floats(columns[request.weight])
     payloads = {}

@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from fastclf.errors import unknown
 from fastclf.inputs.request import Key, names
 
 PERIODS = {"day": "1d", "week": "1w", "month": "1mo", "quarter": "1q", "year": "1y"}
@@ -51,8 +52,12 @@ def _keys(texts: Sequence[str], is_column: IsColumn) -> dict[str, str | pl.Expr]
     periods = {}
     for text in texts:
         column, _, period = text.rpartition(":")
-        if column and period in PERIODS and not is_column(text):
+        if not column or is_column(text):
+            continue
+        if period in PERIODS:
             periods[text] = column, period
+        elif is_column(column):
+            raise unknown(f"period of {column!r}:", period, PERIODS)
     uses = Counter(periods[text][0] if text in periods else text for text in texts)
     keys: dict[str, str | pl.Expr] = {text: text for text in texts}
     for text, (column, period) in periods.items():

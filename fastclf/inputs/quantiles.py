@@ -10,7 +10,7 @@ from fastclf.engine.jit import kernel
 from fastclf.engine.keys import BEST_KEY, WORST_KEY
 from fastclf.engine.types import Array, IntArray, frozen
 
-Keys = Callable[[], Iterable[IntArray]]
+KeyBatches = Callable[[], Iterable[IntArray]]
 """Gives all the keys, batch by batch, as often as it is called."""
 
 Span = tuple[int, int]  # both ends included
@@ -18,14 +18,14 @@ Span = tuple[int, int]  # both ends included
 _BITS = 16  # of a quantile, settled by each pass
 
 
-def survey(keys: Keys, spans: list[Span]) -> list[tuple[int, int, int]]:
+def survey(keys: KeyBatches, spans: list[Span]) -> list[tuple[int, int, int]]:
     """The least and the greatest key in each span, and how many keys it has."""
     found = np.array(_scan(keys, _within, spans) or [[(WORST_KEY, BEST_KEY, 0)] * len(spans)])
     columns = found[..., 0].min(axis=0), found[..., 1].max(axis=0), found[..., 2].sum(axis=0)
     return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
-def select(keys: Keys, span: Span, ranks: list[int]) -> list[int]:
+def select(keys: KeyBatches, span: Span, ranks: list[int]) -> list[int]:
     """The keys at `ranks` (from 0) among those in `span`. Histograms close in on each."""
     targets = [(span, rank) for rank in ranks]
     while spans := list({span for span, _ in targets if span[0] < span[1]}):
@@ -54,7 +54,7 @@ def _narrow(span: Span, rank: int, counts: Array) -> tuple[Span, int]:
     return (low, high), rank - int(seen[bucket] - counts[bucket])
 
 
-def _scan(keys: Keys, loop: Callable[..., Any], arguments: list[Any]) -> list[list[Any]]:
+def _scan(keys: KeyBatches, loop: Callable[..., Any], arguments: list[Any]) -> list[list[Any]]:
     """`loop` with each set of arguments, for each stripe of each batch."""
 
     def of_batch(batch: IntArray) -> list[list[Any]]:

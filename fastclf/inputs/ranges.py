@@ -70,11 +70,11 @@ def as_text(values: pl.Series) -> pl.Series:
     return values.cast(pl.String)
 
 
-def _survey(keys: quantiles.Keys, spans: list[quantiles.Span]) -> list[tuple[int, int, int]]:
+def _survey(keys: quantiles.KeyBatches, spans: list[quantiles.Span]) -> list[tuple[int, int, int]]:
     return quantiles.survey(keys, spans) if spans else []
 
 
-def _are_few(keys: quantiles.Keys) -> bool:
+def _are_few(keys: quantiles.KeyBatches) -> bool:
     seen: set[int] = set()
     for batch in keys():
         for some in (batch[:1000], batch):  # the first rows nearly always tell

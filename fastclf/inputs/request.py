@@ -47,7 +47,7 @@ class Key(NamedTuple):
     expression: Any = None
 
 
-class Cut(NamedTuple):
+class Slicer(NamedTuple):
     """How a column is sliced: as this dtype, and into `Ranges` unless its values are few."""
 
     dtype: Any
@@ -79,10 +79,11 @@ class Request:
     from_logits: bool = False
     amount: str | None = None
     group: str | None = None
-    further: tuple[str, ...] = ()  # columns that are read with the rows, but not evaluated
     slices: tuple[tuple[Key, ...], ...] = ()
     slice_bins: int = 5
-    cuts: Mapping[str, Cut] | None = None  # by slice column, once they are settled for all batches
+    cuts: Mapping[str, Slicer] | None = (
+        None  # by slice column, once they are settled for all batches
+    )
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ["raise", "drop"])
@@ -163,7 +164,7 @@ class Request:
     @cached_property
     def has_matrix(self) -> bool:
         """Whether one score column holds the scores of all the classes."""
-        return len(self.scores) == 1 < len(self.classes)
+        return len(self.scores) == 1 and len(self.classes) > 1
 
     @cached_property
     def score_names(self) -> tuple[str, ...]:
@@ -228,7 +229,7 @@ class Request:
     @property
     def columns(self) -> list[str]:
         label = names(self.label, "label")
-        return list(dict.fromkeys((*label, *self.numbers, *self.key_inputs, *self.further)))
+        return list(dict.fromkeys((*label, *self.numbers, *self.key_inputs)))
 
 
 def _classes_named(scores: Sequence[str], classes: Sequence[Any]) -> list[Any]:

@@ -11,7 +11,7 @@ from fastclf.errors import InputError, InputTypeError, check_choice
 from fastclf.inputs import key_values
 from fastclf.inputs.columns import as_series
 from fastclf.inputs.ranges import as_text, find_ranges
-from fastclf.inputs.request import GROUP, Cut, Key, Request
+from fastclf.inputs.request import GROUP, Key, Request, Slicer
 
 MISSING = "(missing)"
 MAX_SLICINGS = 20_100
@@ -105,7 +105,7 @@ def key_columns(data: Any, request: Request) -> dict[str, pl.Series]:
 def with_cuts(request: Request, batches: Callable[[Sequence[str]], Iterable[Any]]) -> Request:
     """Settle how slices are cut, from all the rows, so that every batch is cut alike."""
 
-    def find(key: Key) -> Cut:
+    def find(key: Key) -> Slicer:
         def values() -> Iterable[pl.Series]:
             columns = (_column(data, key, request.untyped) for data in batches(key.columns))
             return (_sliceable(column, request.untyped) for column in columns)
@@ -169,9 +169,11 @@ def _sliceable(values: pl.Series, untyped: bool) -> pl.Series:
     return values.fill_nan(None) if values.dtype.is_float() and values.is_nan().any() else values
 
 
-def _find_cut(batches: Callable[[], Iterable[pl.Series]], count: int, whole: bool) -> Cut:
+def _find_cut(batches: Callable[[], Iterable[pl.Series]], count: int, whole: bool) -> Slicer:
     heads = [values.clear().to_frame() for values in batches() if values.count()]
     dtype = pl.concat(heads, how="vertical_relaxed").dtypes[0] if heads else pl.String()
     if not (dtype.is_numeric() or dtype.is_temporal()):
-        return Cut(dtype, None)
-    return Cut(dtype, find_ranges(lambda: (v.cast(dtype) for v in batches()), dtype, count, whole))
+        return Slicer(dtype, None)
+    return Slicer(
+        dtype, find_ranges(lambda: (v.cast(dtype) for v in batches()), dtype, count, whole)
+    )

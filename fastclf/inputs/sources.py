@@ -29,11 +29,15 @@ class Reading(NamedTuple):
         held, rest = self.held, self.rest or iter(())
         pending: list[pl.DataFrame] = []
         room = rows
-        while (batch := held.popleft() if held else next(rest, None)) is not None:
+        while True:
+            batch = held.popleft() if held else next(rest, None)
+            if batch is None:
+                break
             pending.append(batch.head(room))
             if batch.height > room:
                 held.appendleft(batch.slice(room))
-            if not (room := room - pending[-1].height):
+            room -= pending[-1].height
+            if not room:
                 yield pl.concat(pending)
                 pending, room = [], rows
         if pending:
@@ -46,7 +50,8 @@ def start_reading(frame: pl.LazyFrame, most: int) -> Reading:
     batches = iter(frame.collect_batches())
     for batch in batches:
         held.append(batch)
-        if (most := most - batch.height) < 0:
+        most -= batch.height
+        if most < 0:
             return Reading(held, batches)
     return Reading(held or deque([frame.clear().collect()]), None)
 

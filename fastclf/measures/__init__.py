@@ -1,7 +1,8 @@
 """The registry of metrics, and every formula, each written once."""
 
 from fastclf.measures import amounts, confusion, groups, probability, ranking  # noqa: F401  (they register)
+from fastclf.measures.computing import compute
 from fastclf.measures.names import resolve
-from fastclf.measures.registry import METRICS, Measure, Metric, compute
+from fastclf.measures.registry import METRICS, Measure, Metric
 
 __all__ = ["METRICS", "Measure", "Metric", "compute", "resolve"]

@@ -20,7 +20,7 @@ from fastclf.measures.bins import (
     quantiles,
     refine,
 )
-from fastclf.measures.lines import Cell, Lines, Scores, as_counts
+from fastclf.measures.lines import Entries, Lines, Scores, as_counts
 
 EMPTY_SHARE = 1e-4  # what PSI takes for the share of an empty bin
 
@@ -141,7 +141,7 @@ def table(
     lowest, highest, shift = (last, first, 1) if scale.higher_is_positive else (first, last, -1)
     weights = bins.pos + bins.neg
     weight, positives = weights[shown], bins.pos[shown]
-    columns: dict[str, Cell] = {
+    columns: dict[str, Entries] = {
         "band": band,
         "from_score": Scores(start, ~lowest),
         "to_score": Scores(np.roll(start, shift), ~highest),

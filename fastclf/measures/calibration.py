@@ -24,7 +24,7 @@ def _squares(table: Table) -> tuple[FloatArray, FloatArray]:
     if block.frequencies or not len(block.weights):
         return table.steps.pos / table.spread(total), table.steps.neg / table.spread(total)
     squares = block.weights / total.repeat(lengths(block.ends)) * block.weights
-    steps = table.tally(squares / block.copies if len(block.copies) else squares)
+    steps = table.tally(block.per_copy(squares))
     return steps.pos, steps.neg
 
 

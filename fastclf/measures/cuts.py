@@ -16,7 +16,7 @@ from fastclf.engine.rows import AMOUNTS
 from fastclf.engine.table import Confusion, Table
 from fastclf.engine.types import Array, BoolArray, FloatArray, IntArray
 from fastclf.measures.bins import SLACK
-from fastclf.measures.registry import divide, reduce_each
+from fastclf.measures.computing import divide, reduce_each
 
 
 class Selection(NamedTuple):

@@ -12,12 +12,13 @@ import numpy as np
 from fastclf.engine.block import class_sums
 from fastclf.engine.jit import helper, int64, kernel
 from fastclf.engine.ranking import Ranking
-from fastclf.engine.reduction import Columns, Fold
+from fastclf.engine.reduction import Columns, Fold, OrderFold
 from fastclf.engine.table import Table, lengths
 from fastclf.engine.types import Array, FloatArray
 from fastclf.errors import InputError
+from fastclf.measures.computing import divide
 from fastclf.measures.ranking import roc_auc
-from fastclf.measures.registry import Recipe, divide, register
+from fastclf.measures.registry import Recipe, register
 
 _GAIN, _IDEAL_GAIN, _PRECISIONS, _MOST_HITS, _RECIPROCAL, _HIT, _ANY_POSITIVE = range(7)
 
@@ -57,7 +58,7 @@ def _rank_metric(k: float, above: int, below: int) -> Recipe:
     if not (k == math.inf or (k >= 1 and k == int(k))):
         raise InputError(f"A rank metric needs a whole k of 1 or more, not {k:g}.")
     finish: Callable[..., FloatArray] = partial(_quotient, above, below)
-    return Recipe(Fold(_rank_sums, (int(min(k, 2**62)),)), finish, group_weights=_row_weight)
+    return Recipe(OrderFold(_rank_sums, (int(min(k, 2**62)),)), finish, group_weights=_row_weight)
 
 
 def _quotient(above: int, below: int, columns: Columns, _: Ranking) -> FloatArray:
@@ -85,8 +86,7 @@ def _row_weight(groups: Ranking) -> FloatArray:
 def _squared_shares(table: Table) -> Columns:
     block = table.block
     squares = np.square(block.weights / table.totals.sum(axis=0).repeat(lengths(block.ends)))
-    squares = squares / block.copies if len(block.copies) else squares
-    return [class_sums(block.ends, block.tags, squares).sum(axis=0)]
+    return [class_sums(block.ends, block.tags, block.per_copy(squares)).sum(axis=0)]
 
 
 def _rank_sums(table: Table, k: int) -> FloatArray:

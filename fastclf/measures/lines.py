@@ -31,14 +31,14 @@ class Whole(NamedTuple):
     values: FloatArray
 
 
-Cell = Array | Scores | Labels | Whole | str
+Entries = Array | Scores | Labels | Whole | str
 """NaN in an array means null. Text repeats down the column."""
 
 
 class Lines(NamedTuple):
     """Columns, and each row's segment. `segments=None` means one row a segment, in order."""
 
-    columns: Mapping[str, Cell]
+    columns: Mapping[str, Entries]
     segments: Array | None = None
 
 

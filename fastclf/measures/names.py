@@ -15,7 +15,7 @@ from fastclf.measures import amounts, jumps, slopes
 from fastclf.measures.best import Formula, apply
 from fastclf.measures.confusion import RATIO
 from fastclf.measures.cuts import Point
-from fastclf.measures.points import Threshold, Top, parse_number, parse_point
+from fastclf.measures.points import Overall, Threshold, Top, parse_number, parse_point
 from fastclf.measures.registry import METRICS, Measure, Metric, Recipe
 
 _AT_A_POINT = ("confusion", "amount")
@@ -60,7 +60,7 @@ def bind(name: str, metric: Metric) -> Measure:
     head, at, argument = (part.strip() for part in name.partition("@"))
     if metric.family not in _AT_A_POINT:
         recipe = metric.define(**_arguments(name, metric, argument if at else None))
-        return Measure(name, metric, recipe, metric.range, metric.family != "probability")
+        return Measure(name, metric, recipe, metric.range, not recipe.reduction.reads_scores)
     if not at:
         raise InputError(
             f"{head!r} needs an operating point, such as '{head}@0.5' or '{head}@top=0.1'."
@@ -76,7 +76,8 @@ def bind(name: str, metric: Metric) -> Measure:
         influence = partial(slopes.at_point, metric.define, point)
         bias = partial(jumps.bias, metric.define, point, (low, high) == RATIO)
         recipe = Recipe(point, finish, influence, bias=bias)
-    return Measure(name, metric, recipe, (low, high), not isinstance(point, Threshold))
+    order_only = not isinstance(point, Threshold)
+    return Measure(name, metric, recipe, (low, high), order_only, isinstance(point, Overall))
 
 
 def _arguments(name: str, metric: Metric, argument: str | None) -> dict[str, float]:

@@ -13,7 +13,8 @@ from fastclf.engine.table import Table
 from fastclf.engine.types import Array, FloatArray
 from fastclf.errors import InputError
 from fastclf.measures.bins import DECILES, ByWeight, refine
-from fastclf.measures.registry import Influence, Recipe, divide, ratio, register
+from fastclf.measures.computing import divide, ratio
+from fastclf.measures.registry import Influence, Recipe, register
 from fastclf.measures.steps import by_step
 
 MAX_ECE_BINS = 1000

@@ -13,8 +13,9 @@ from fastclf.engine.types import Array, FloatArray
 from fastclf.errors import InputError
 from fastclf.measures import confusion, slopes
 from fastclf.measures.best import ROUNDING, Best, selection
+from fastclf.measures.computing import divide, ratio
 from fastclf.measures.cuts import Cutoff
-from fastclf.measures.registry import Influence, Recipe, divide, ratio, register
+from fastclf.measures.registry import Influence, Recipe, register
 from fastclf.measures.steps import Terms, by_step, effective_sizes, remaining, sum_steps
 
 

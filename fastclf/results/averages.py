@@ -16,7 +16,7 @@ from fastclf.measures import Measure, compute
 from fastclf.measures.lines import Lines, Whole
 from fastclf.measures.means import mean
 from fastclf.results import frames
-from fastclf.results.frames import Section
+from fastclf.results.frames import Placed
 from fastclf.results.state import State
 
 _WEIGHTS: dict[str, Callable[[FloatArray, FloatArray], FloatArray]] = {
@@ -46,7 +46,7 @@ def average(state: State, measures: Sequence[Measure], weighted_by: str) -> pl.D
         sets = [level.rankings] if request.classes else [[ranking] for ranking in level.rankings]
         for model, rankings in enumerate(sets):
             found = _means(measures, rankings, weighted_by, targets)
-            sections += [Section(number, None if by_class else model, lines) for lines in found]
+            sections += [Placed(number, None if by_class else model, lines) for lines in found]
     pool = levels.pop() if by_class and state.pool else None
     narrowed = replace(
         request,

@@ -13,7 +13,7 @@ from fastclf.errors import InputError
 from fastclf.inputs.decisions import Verdicts
 from fastclf.measures.lines import Labels, Lines
 from fastclf.results import frames
-from fastclf.results.frames import Section
+from fastclf.results.frames import Placed
 from fastclf.results.state import State
 
 
@@ -30,7 +30,7 @@ def matrix(state: State) -> pl.DataFrame:
             {"actual": Labels(classes, true), "predicted": Labels(classes, winner), "n": n},
             segments,
         )
-        sections.append(Section(number, None, lines))
+        sections.append(Placed(number, None, lines))
     return frames.assemble(state, sections)
 
 
@@ -41,7 +41,7 @@ def top_k_accuracy(state: State, k: int = 1) -> pl.DataFrame:
     for number, segments, verdicts, weights in _tallies(state, "top_k_accuracy"):
         chance = np.clip((places - verdicts.above) / (verdicts.tied + 1), 0, 1)
         value = np.bincount(segments, weights * chance) / np.bincount(segments, weights)
-        sections.append(Section(number, None, Lines({"value": value})))
+        sections.append(Placed(number, None, Lines({"value": value})))
     return frames.assemble(state, sections)
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from fastclf.engine.types import IntArray
-from fastclf.measures.lines import Cell, Labels, Lines
+from fastclf.measures.lines import Entries, Labels, Lines
 from fastclf.results import references, uncertainty
-from fastclf.results.frames import Section
+from fastclf.results.frames import Placed
 from fastclf.results.state import State
 from fastclf.results.uncertainty import Ask
 
@@ -24,7 +24,7 @@ def contrast(
     adjust: str = "holm",
 ) -> pl.DataFrame:
     """A row for each segment that is no part of a reference, model and metric."""
-    from fastclf.inference import results
+    from fastclf.inference import lines
 
     uncertainty.check_adjust(adjust)
     state = state.segmented()
@@ -34,19 +34,16 @@ def contrast(
         shown = np.flatnonzero(found.part_of < 0)
         for model, ranking in enumerate(level.rankings):
             pooled, against = found.locate(ranking)
-            if pooled is not ranking:
-                pooled.parent = ranking  # an overall cut is still that of all rows
-                pooled.groups = ranking.groups and ranking.groups.merged(found.part_of)
             own = study([ranking])
             other = own if pooled is ranking else study([pooled])
             for index in range(len(ask.measures)):
-                every = results.contrast(own, other, against, index, ratio).columns
+                every = lines.contrast(own, other, against, index, ratio).columns
                 columns = {name: _take(cell, shown) for name, cell in every.items()}
-                sections.append(Section(number, model, Lines(columns, shown)))
+                sections.append(Placed(number, model, Lines(columns, shown)))
     return uncertainty.tests(state, sections, adjust)
 
 
-def _take(cell: Cell, rows: IntArray) -> Cell:
+def _take(cell: Entries, rows: IntArray) -> Entries:
     if isinstance(cell, Labels):
         return Labels(cell.names, cell.indices[rows])
     return cell[rows] if isinstance(cell, np.ndarray) else cell

@@ -6,7 +6,7 @@ from numbers import Integral
 
 import polars as pl
 
-from fastclf.engine import memory
+from fastclf.engine import room
 from fastclf.engine.table import Confusion
 from fastclf.engine.types import Array
 from fastclf.errors import InputError
@@ -69,6 +69,6 @@ def _curve(state: State, formulas: Formulas, max_points: int | None, origin: boo
 def _check_fits(state: State, max_points: int | None, columns: int, remedy: str) -> None:
     rankings = [ranking for level in state.shown_levels for ranking in level.rankings]
     columns = frames.width(state, columns)
-    if not memory.fits(sum(ranking.rows for ranking in rankings), columns, state.memory_limit):
+    if not room.fits(sum(ranking.rows for ranking in rankings), columns, state.memory_limit):
         rows = sum(int(ranking.steps.clip(0, max_points).sum()) for ranking in rankings)
-        memory.check_fits(rows, columns, state.memory_limit, remedy)
+        room.check_fits(rows, columns, state.memory_limit, remedy)

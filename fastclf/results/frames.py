@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from fastclf.engine import memory
+from fastclf.engine import room
 from fastclf.engine.jit import kernel
 from fastclf.engine.keys import Scale
 from fastclf.engine.ranking import Ranking
@@ -15,11 +15,11 @@ from fastclf.errors import InputError
 from fastclf.inputs import segments
 from fastclf.inputs.request import check_no_clash
 from fastclf.inputs.scores import score_series
-from fastclf.measures.lines import Cell, Labels, Lines, Scores, Whole
+from fastclf.measures.lines import Entries, Labels, Lines, Scores, Whole
 from fastclf.results.state import State
 
 
-class Section(NamedTuple):
+class Placed(NamedTuple):
     """Lines at one of the state's `shown_levels`: of one model, or of all the classes together."""
 
     level: int
@@ -34,13 +34,13 @@ def each(state: State, lines: Callable[[Ranking], Lines | Sequence[Lines]]) -> p
         for model, ranking in enumerate(level.rankings):
             found = lines(ranking)
             sets = [found] if isinstance(found, Lines) else found
-            sections += [Section(number, model, one) for one in sets]
+            sections += [Placed(number, model, one) for one in sets]
     return assemble(state, sections)
 
 
-def assemble(state: State, sections: Iterable[Section]) -> pl.DataFrame:
+def assemble(state: State, sections: Iterable[Placed]) -> pl.DataFrame:
     """Rows sort by keys, with pooled ones last, and otherwise stay in the order given."""
-    by_level: dict[int, list[Section]] = {}
+    by_level: dict[int, list[Placed]] = {}
     for section in sections:
         by_level.setdefault(section.level, []).append(section)
         check_no_clash(state.request.by, section.lines.columns)
@@ -66,10 +66,10 @@ def width(state: State, columns: int) -> int:
 
 
 def check_fits(state: State, rows_a_segment: int, columns: int, remedy: str) -> None:
-    memory.check_fits(state.cells * rows_a_segment, width(state, columns), None, remedy)
+    room.check_fits(state.cells * rows_a_segment, width(state, columns), None, remedy)
 
 
-def _level(state: State, level: int, sections: list[Section]) -> tuple[pl.DataFrame, Array | None]:
+def _level(state: State, level: int, sections: list[Placed]) -> tuple[pl.DataFrame, Array | None]:
     """The rows of one level in order, and the segment of each, unless there is one row for each."""
     frame = _concat([_body(state, section) for section in sections])
     if not state.key_names:
@@ -89,7 +89,7 @@ def _level(state: State, level: int, sections: list[Section]) -> tuple[pl.DataFr
     return keys[numbers].hstack(frame), numbers
 
 
-def _body(state: State, section: Section) -> pl.DataFrame:
+def _body(state: State, section: Placed) -> pl.DataFrame:
     request, cells = state.request, section.lines.columns
     scale = state.levels[0].rankings[section.model or 0].scale
     texts = {name: cell for name, cell in cells.items() if isinstance(cell, str)}
@@ -123,7 +123,7 @@ def _by_segment(numbers: Array, count: int) -> tuple[Array, Array]:
     return order, ordered
 
 
-def _series(name: str, cell: Cell, scale: Scale) -> pl.Series:
+def _series(name: str, cell: Entries, scale: Scale) -> pl.Series:
     if isinstance(cell, Scores):
         series = score_series(scale, cell.values).alias(name)
         if cell.real is None or cell.real.all():

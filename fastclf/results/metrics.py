@@ -10,8 +10,8 @@ import polars as pl
 from fastclf.engine.ranking import Ranking
 from fastclf.inputs.slicing import MISSING
 from fastclf.measures import compute
+from fastclf.measures.computing import group_means
 from fastclf.measures.lines import Lines, as_counts
-from fastclf.measures.registry import group_means
 from fastclf.results import frames
 from fastclf.results.state import State
 

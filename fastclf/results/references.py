@@ -20,11 +20,6 @@ class References(NamedTuple):
     part_of: IntArray  # the reference that the segment's rows belong to
     against: IntArray  # the reference that the segment is set against
 
-    @property
-    def compared(self) -> BoolArray:
-        """The segments that have a reference and are no part of it."""
-        return (self.against >= 0) & (self.part_of < 0)
-
     def locate(self, ranking: Ranking) -> tuple[Ranking, IntArray]:
         """A ranking that has the references as segments, and which is each segment's, or -1.
 

@@ -15,7 +15,7 @@ from fastclf.measures.lines import Lines
 from fastclf.measures.probability import expected
 from fastclf.results import frames, references
 from fastclf.results.bins import optional_bin_count
-from fastclf.results.frames import Section
+from fastclf.results.frames import Placed
 from fastclf.results.references import References
 from fastclf.results.state import State
 
@@ -43,7 +43,7 @@ def stability(
             psi = np.full(len(found.references.against), np.nan)
         else:
             psi = banding.psi_parts(found.bins, *found.references).sum(axis=1)
-        sections.append(Section(found.level, found.model, Lines({"psi": psi})))
+        sections.append(Placed(found.level, found.model, Lines({"psi": psi})))
     return frames.assemble(state, sections)
 
 
@@ -68,7 +68,7 @@ def bands(
             )
             psi = banding.psi_parts(found.bins, *found.references)[shown]
             lines = Lines({**columns, "psi": psi}, segments)
-            sections.append(Section(found.level, found.model, lines))
+            sections.append(Placed(found.level, found.model, lines))
     return frames.assemble(state, sections)
 
 

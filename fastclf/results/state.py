@@ -18,7 +18,6 @@ from fastclf.inputs import key_values, slicing
 from fastclf.inputs.findings import LOST_ROWS, Findings
 from fastclf.inputs.request import MARKERS, Request
 from fastclf.measures import Measure, compute, resolve
-from fastclf.measures.points import Overall
 
 DEFAULT_METRICS = ("roc_auc", "gini", "average_precision", "ks", "lift@top=0.1")
 
@@ -110,11 +109,11 @@ class State:
             self.require_labels(repr(measure.name))
             if measure.metric.family == "probability":
                 self.check_probabilities(measure.name)
-            if measure.metric.family == "amount" and self.request.amount is None:
+            if measure.by_amount and self.request.amount is None:
                 raise InputError(f"{measure.name!r} needs a column of amounts. Pass amount=.")
-            if isinstance(measure.recipe.reduction, Overall):
+            if measure.cuts_overall:
                 self.check_poolable()
-            if measure.metric.family == "group" and self.request.group is None:
+            if measure.over_groups and self.request.group is None:
                 raise InputError(f"{measure.name!r} is a mean over users or queries. Pass group=.")
         return measures
 
@@ -166,10 +165,10 @@ class State:
         self.check_poolable(keep)
         kept = tuple(key for key in request.by_keys if key.name in keep)
         if not kept:
-            level = self.pool or Level(pl.DataFrame(), [_merged(r) for r in level.rankings])
+            level = self.pool or Level(pl.DataFrame(), [*map(_pool_with_groups, level.rankings)])
         elif len(kept) < level.keys.width:
-            groups, keys = parents(level.keys, [key.name for key in kept], request.untyped)
-            level = Level(keys, [_merged(ranking, groups) for ranking in level.rankings])
+            into, keys = parents(level.keys, [key.name for key in kept], request.untyped)
+            level = Level(keys, [ranking.merged(into) for ranking in level.rankings])
         request = replace(request, by_keys=kept, slices=(), overall=False)
         verdicts = [] if kept else [ranking.pool() for ranking in self.verdicts[-1:]]
         return replace(self, request=request, levels=[level], pool=None, verdicts=verdicts)
@@ -197,21 +196,12 @@ class State:
             if len(own) == level.segments:
                 levels.append(level)
             elif len(own):
-                levels.append(Level(level.keys[own], [_view(r, own) for r in level.rankings]))
+                levels.append(Level(level.keys[own], [r.only(own) for r in level.rankings]))
         return replace(self, levels=levels, verdicts=())
 
 
-def _view(ranking: Ranking, segments: IntArray) -> Ranking:
-    view = ranking.only(segments)
-    view.parent, view.groups = ranking, ranking.groups and ranking.groups.only(segments)
-    return view
-
-
-def _merged(ranking: Ranking, into: IntArray | None = None) -> Ranking:
-    """By default, into one segment."""
-    merged = ranking.pool() if into is None else ranking.merged(into)
-    if ranking.groups and not merged.groups:
-        merged.groups = ranking.groups.merged(
-            np.zeros(ranking.segments, int) if into is None else into
-        )
-    return merged
+def _pool_with_groups(ranking: Ranking) -> Ranking:
+    pool = ranking.pool()
+    if ranking.groups and not pool.groups:  # another sort, so left until it is wanted
+        pool.groups = ranking.groups.merged(np.zeros(ranking.segments, int))
+    return pool

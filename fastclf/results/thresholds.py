@@ -13,13 +13,13 @@ from fastclf.errors import InputError
 from fastclf.inputs.frames import as_table
 from fastclf.measures import Metric, amounts, best
 from fastclf.measures.best import Payoff
+from fastclf.measures.computing import reduce_each
 from fastclf.measures.cuts import Point, Selection
-from fastclf.measures.lines import Cell, Lines, Scores, Whole
+from fastclf.measures.lines import Entries, Lines, Scores, Whole
 from fastclf.measures.names import confusion_formula, lookup
 from fastclf.measures.points import Overall, parse_point
-from fastclf.measures.registry import reduce_each
 from fastclf.results import curves, cutoffs, frames
-from fastclf.results.frames import Section
+from fastclf.results.frames import Placed
 from fastclf.results.state import State
 
 Rates = dict[str, Metric]
@@ -91,7 +91,7 @@ def _require_amounts(state: State, use: str) -> None:
 
 def _at_point(
     point: Point, columns: Columns, ranking: Ranking, rates: Rates, whole: bool
-) -> dict[str, Cell]:
+) -> dict[str, Entries]:
     chosen = point.select(columns, ranking)
     cells = {"confusion": chosen.confusion}
     if any(metric.family == "amount" for metric in rates.values()):
@@ -105,7 +105,7 @@ def _at_given_thresholds(state: State, table: Any, rates: Rates) -> pl.DataFrame
     for level, model, cutoff in cutoffs.matched(state, table):
         ranking = state.shown_levels[level].rankings[model]
         cells = _at_point(cutoff, ranking.reduce(cutoff), ranking, rates, state.whole)
-        sections.append(Section(level, model, Lines(cells)))
+        sections.append(Placed(level, model, Lines(cells)))
     return frames.assemble(state, sections)
 
 
@@ -123,7 +123,7 @@ def _at_every_threshold(state: State, rates: Rates) -> pl.DataFrame:
     return table[[*(name for name in table.columns if name not in rates), *rates]]
 
 
-def _matrix(chosen: Selection, ranking: Ranking, whole: bool) -> dict[str, Cell]:
+def _matrix(chosen: Selection, ranking: Ranking, whole: bool) -> dict[str, Entries]:
     scores = ranking.scale.decode(np.ascontiguousarray(chosen.key))
     scores[~chosen.real] = 0  # a blank key need not be any value of the column's dtype
     cells = {name: Whole(v) if whole else v for name, v in chosen.confusion._asdict().items()}

@@ -12,7 +12,7 @@ from fastclf.inference.settings import Settings
 from fastclf.measures import Measure
 from fastclf.measures.lines import Lines
 from fastclf.results import frames
-from fastclf.results.frames import Section, nullable
+from fastclf.results.frames import Placed, nullable
 from fastclf.results.state import State
 
 if TYPE_CHECKING:
@@ -67,19 +67,19 @@ def studies(
 
 
 def intervals(state: State, ask: Ask) -> pl.DataFrame:
-    from fastclf.inference import results
+    from fastclf.inference import lines
 
     study = studies(state, ask)
 
-    def lines(ranking: Ranking) -> list[Lines]:
+    def of_model(ranking: Ranking) -> list[Lines]:
         alone = study([ranking])
-        return [results.interval(alone, index) for index in range(len(ask.measures))]
+        return [lines.interval(alone, index) for index in range(len(ask.measures))]
 
-    return frames.each(state, lines)
+    return frames.each(state, of_model)
 
 
 def compare(state: State, ask: Ask, baseline: str, adjust: str = "holm") -> pl.DataFrame:
-    from fastclf.inference import results
+    from fastclf.inference import lines
 
     check_adjust(adjust)
     if reason := why_no_pairing(state):
@@ -93,8 +93,8 @@ def compare(state: State, ask: Ask, baseline: str, adjust: str = "holm") -> pl.D
         paired = study([models[i] for i in (first, *others)])
         for place, model in enumerate(others, start=1):
             for index in range(len(ask.measures)):
-                columns = results.comparison(paired, place, index).columns
-                sections.append(Section(level, model, Lines({"baseline": baseline, **columns})))
+                columns = lines.comparison(paired, place, index).columns
+                sections.append(Placed(level, model, Lines({"baseline": baseline, **columns})))
     return tests(state, sections, adjust)
 
 
@@ -102,7 +102,7 @@ def check_adjust(adjust: str) -> None:
     check_choice("adjust", adjust, ["holm", "bh"])
 
 
-def tests(state: State, sections: Sequence[Section], adjust: str) -> pl.DataFrame:
+def tests(state: State, sections: Sequence[Placed], adjust: str) -> pl.DataFrame:
     """The frame, with its p-values adjusted over all its rows."""
     from fastclf.inference import bounds
 

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -31,8 +31,16 @@ _COLUMNS = {"n": pl.Int64, "positives": pl.Int64} | dict.fromkeys(
 )
 
 
+class _Finding(NamedTuple):
+    place: Slice
+    model: Any
+    values: tuple[float, ...]  # for all but the last of `_COLUMNS`
+    p_adjusted: float
+    z: float
+
+
 def check_searchable(measure: Measure) -> None:
-    if measure.recipe.group_weights:
+    if measure.over_groups:
         raise InputError(
             f"A search takes rows as its units, and {measure.name!r} is a mean over groups. "
             "Use contrast or compare on slices."
@@ -67,16 +75,15 @@ def weak_segments(
             f"{measure.name!r}."
         )
     found = [
-        (*search.row(one, tests), one, state.models[model])
+        search.finding(one, tests, state.models[model])
         for model, search in zip(models, searches, strict=True)
         for one in search.findings(tests, top)
     ]
-    found = sorted(found, key=lambda row: (row[1][-1], -row[0]))[:top]
-    keys = [state.levels[level].keys.slice(segment, 1) for _, _, (level, segment), _ in found]
-    names = pl.Series(
-        state.request.model_column, [row[3] for row in found], pl.Series(state.models).dtype
-    )
-    values = pl.DataFrame([row[1] for row in found], _COLUMNS, orient="row")
+    found = sorted(found, key=lambda f: (f.p_adjusted, -f.z))[:top]  # tiny p-values all become 0
+    keys = [state.levels[f.place.level].keys.slice(f.place.segment, 1) for f in found]
+    dtype = pl.Series(state.models).dtype
+    names = pl.Series(state.request.model_column, [f.model for f in found], dtype)
+    values = pl.DataFrame([(*f.values, f.p_adjusted) for f in found], _COLUMNS, orient="row")
     leading = pl.concat([state.levels[0].keys.clear(), *keys])
     return pl.DataFrame([*leading, *[names] * state.request.adds_model_column, *values])
 
@@ -120,19 +127,16 @@ class _Search:
                 break
         return listed
 
-    def row(self, one: Slice, tests: int) -> tuple[float, tuple[Any, ...]]:
-        """A finding's strength, and its `_COLUMNS`. The interval holds for the whole search."""
+    def finding(self, one: Slice, tests: int, model: Any) -> _Finding:
+        """The interval holds for the whole search."""
         found, noise, gap = self._shortfall(one), self._noise_of(one), self._gap(one)
         down, up = bounds.difference_margins(noise, 1 - ALPHA / tests)[:, 0]
         low, high = self.evidence.measure.range
         lower, upper = max(gap - down, low - high), min(gap + up, high - low)
         sizes = int(found.sizes.sum()), int(found.sizes[0, 0])
         values = found.estimate[0], found.reference[0], gap, lower, upper
-        return abs(gap) / math.sqrt(noise.variance[0]), (
-            *sizes,
-            *values,
-            self._p_value(one) * tests,
-        )
+        z = abs(gap) / math.sqrt(noise.variance[0])
+        return _Finding(one, model, (*sizes, *values), self._p_value(one) * tests, z)
 
     def _candidates(self, critical: float) -> list[Slice]:
         """The slices that pass the screen, best explanation first."""

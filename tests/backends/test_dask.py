@@ -21,8 +21,9 @@ pytestmark = pytest.mark.xdist_group("dask")
 @pytest.fixture(scope="module")
 def client():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
+    any_port = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with (
-        LocalCluster(dashboard_address=None, **options) as cluster,
+        LocalCluster(**options, **any_port) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client

@@ -11,7 +11,7 @@ import pytest
 import fastclf as fc
 from fastclf.backends import parts
 from fastclf.backends.parted import PartedRanking
-from fastclf.engine import memory
+from fastclf.engine import room
 from tests.backends.common import SHAPES, assert_same_answers, shaped
 from tests.support import assert_same, engine, python, synthetic
 
@@ -60,12 +60,12 @@ def test_files_classes_and_decimals(tmp_path, form):
 def test_it_spills_by_itself_when_memory_is_short(monkeypatch):
     data = synthetic(2000).lazy()
     assert not isinstance(fc.evaluate(data, **OPTIONS).state.levels[0].rankings[0], PartedRanking)
-    monkeypatch.setattr(memory, "available", lambda: 50_000)
+    monkeypatch.setattr(room, "available", lambda: 50_000)
     assert isinstance(fc.evaluate(data, **OPTIONS).state.levels[0].rankings[0], PartedRanking)
 
 
 def test_sizes_are_parsed():
-    sizes = [memory.parse_size(size) for size in ("1GB", "1.5 kib", "2m", 7)]
+    sizes = [room.parse_size(size) for size in ("1GB", "1.5 kib", "2m", 7)]
     assert sizes == [10**9, 1536, 2 * 10**6, 7]
 
 
@@ -96,7 +96,7 @@ def test_what_needs_all_rows_is_refused_with_the_reason(monkeypatch):
     with pytest.raises(fc.InputError, match="pickling it needs all rows in memory"):
         pickle.dumps(ev)
     monkeypatch.undo()
-    monkeypatch.setattr(memory, "_ALWAYS_FITS", 0)
+    monkeypatch.setattr(room, "_ALWAYS_FITS", 0)
     with pytest.raises(fc.InputError, match=r"4,000 rows.*max_points"):
         ev.confusion()
 

@@ -26,7 +26,7 @@ from tests.cli.common import COLUMNS, run
         (f"evaluate none.csv {COLUMNS}", "No file is at 'none.csv'"),
         (f"evaluate data.csv {COLUMNS} -m f1", "'f1@0.5'"),
         (f"evaluate data.csv {COLUMNS} --cluster k", "only applies with --intervals"),
-        (f"evaluate data.csv {COLUMNS} --by ts:hour", "Unknown column 'ts:hour'"),
+        (f"evaluate data.csv {COLUMNS} --by ts:hour", "Unknown period of 'ts': 'hour'. Choose"),
         (f"evaluate data.csv {COLUMNS} --by g:month", "Cannot work out the key 'g'"),
         (f"evaluate data.csv {COLUMNS} --lower-is-positive-for c", "Unknown score"),
         (f"evaluate data.csv {COLUMNS} --grades A,A", "names 'A' twice"),

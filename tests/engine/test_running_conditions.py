@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import fastclf as fc
-from fastclf.engine import cgroups, memory, threads
+from fastclf.engine import cgroups, room, threads
 from tests.support import engine, python
 
 SETUP = """
@@ -143,11 +143,11 @@ def test_a_containers_quota_and_the_memory_that_its_processes_hold(files, tmp_pa
     monkeypatch.setattr(cgroups, "ROOT", tmp_path)
     monkeypatch.setattr(threads, "_quotas", threads._quotas.__wrapped__)
     monkeypatch.delenv("FASTCLF_THREADS", raising=False)
-    assert (fc.get_threads(), memory.available()) == (1, 4000)
+    assert (fc.get_threads(), room.available()) == (1, 4000)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_a_limit_on_address_space():
-    code = "import resource; from fastclf.engine import memory; "
-    code += "resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9)); print(memory.available())"
+    code = "import resource; from fastclf.engine import room; "
+    code += "resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9)); print(room.available())"
     assert int(python(code).stdout) < 10**9

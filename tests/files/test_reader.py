@@ -343,5 +343,5 @@ def test_a_pipe_can_be_asked_for_its_columns_and_hold_grades(monkeypatch):
     files.grades = ["C", "B", "A"]
     assert fc.evaluate(files, label="y", score="p").metrics()["roc_auc"].item() == 1
     files.grades = ["B", "A"]
-    with pytest.raises(fc.InputError, match='"C"'):
+    with pytest.raises(fc.InputError, match="Unknown grade in 'p': 'C'"):
         fc.evaluate(files, label="y", score="p")

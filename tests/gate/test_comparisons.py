@@ -80,8 +80,8 @@ def test_group_metrics():
 @pytest.fixture
 def client():
     distributed = pytest.importorskip("distributed")
-    options = {"processes": False, "n_workers": 1, "dashboard_address": None}
-    with distributed.Client(**options) as client:
+    options = {"processes": False, "n_workers": 1, "dashboard_address": "127.0.0.1:0"}
+    with distributed.Client(**options, scheduler_kwargs={"dashboard": False}) as client:
         yield client
 
 

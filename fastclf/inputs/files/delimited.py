@@ -11,10 +11,10 @@ from fastclf.inputs.files.contents import Contents
 from fastclf.inputs.files.head import Head, read_head
 from fastclf.inputs.files.mending import mend
 from fastclf.inputs.files.spelling import shows_decimal_point
-from fastclf.inputs.files.table import Table, Wanted, select
+from fastclf.inputs.files.table import FileTable, Wanted, select
 
 
-class Delimited(Table):
+class Delimited(FileTable):
     untyped = True
 
     def __init__(self, contents: Contents, head: Head, wanted: Wanted) -> None:

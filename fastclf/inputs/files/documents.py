@@ -12,13 +12,13 @@ import polars as pl
 from fastclf.errors import InputError
 from fastclf.inputs.files import header
 from fastclf.inputs.files.contents import LONGEST_LINE, Contents
-from fastclf.inputs.files.table import Table, Wanted, select
+from fastclf.inputs.files.table import FileTable, Wanted, select
 from fastclf.inputs.numbers import check_lengths
 
 _SHAPES = "JSON must be an object on each line, an array of objects, or an object of arrays"
 
 
-def open_json(contents: Contents, wanted: Wanted) -> Table | None:
+def open_json(contents: Contents, wanted: Wanted) -> FileTable | None:
     with contents.text("utf-8") as text:
         start = text.read(1 << 16) + text.readline(LONGEST_LINE) + text.read(1 << 16)
     if not start.strip("\ufeff \t\r\n"):
@@ -28,10 +28,10 @@ def open_json(contents: Contents, wanted: Wanted) -> Table | None:
         return Document(columns) if columns else None
     if start.startswith("\ufeff"):  # Polars skips the mark in CSV only
         contents = contents.decoded("utf-8-sig")
-    return Lines(contents, wanted)
+    return JsonLines(contents, wanted)
 
 
-class Lines(Table):
+class JsonLines(FileTable):
     untyped = True
 
     def __init__(self, contents: Contents, wanted: Wanted) -> None:
@@ -50,7 +50,7 @@ class Lines(Table):
         return select(self._surveyed, {n: names.index(self.names[i]) for n, i in places.items()})
 
 
-class Document(Table):
+class Document(FileTable):
     untyped = True
 
     def __init__(self, columns: dict[str, list[Any]]) -> None:

@@ -8,7 +8,7 @@ from fastclf.errors import InputError, listing
 from fastclf.inputs.files import documents
 from fastclf.inputs.files.contents import COMPRESSED, Contents
 from fastclf.inputs.files.delimited import Delimited
-from fastclf.inputs.files.table import Table, Wanted
+from fastclf.inputs.files.table import FileTable, Wanted
 
 _MOST_COPIES = 100  # each is an open file
 _SUFFIXES = {
@@ -35,7 +35,7 @@ def common_format(files: list[Path], name: str) -> str:
     return forms[0]
 
 
-def open_workbook(path: Path, wanted: Wanted, sheet: str | None) -> Table | None:
+def open_workbook(path: Path, wanted: Wanted, sheet: str | None) -> FileTable | None:
     from fastclf.inputs.files import workbook
 
     return Delimited.of(workbook.as_text(path, wanted.names, sheet), wanted)
@@ -43,7 +43,7 @@ def open_workbook(path: Path, wanted: Wanted, sheet: str | None) -> Table | None
 
 def open_table(
     contents: Contents, name: str, wanted: Wanted, encoding: str | None, files: int
-) -> Table | None:
+) -> FileTable | None:
     """One of so many `files`. None if it is empty, as Spark writes an empty partition."""
     with contents.bytes() as stream:
         if not stream.read(1):
@@ -51,9 +51,9 @@ def open_table(
     match form := format_of(name):
         case "parquet" | "ipc":
             scan = pl.scan_parquet if form == "parquet" else pl.scan_ipc
-            return Table(scan(contents.for_polars(), glob=False, hive_partitioning=False))
+            return FileTable(scan(contents.for_polars(), glob=False, hive_partitioning=False))
         case "ipc stream":
-            return Table(pl.read_ipc_stream(contents.for_polars()).lazy())
+            return FileTable(pl.read_ipc_stream(contents.for_polars()).lazy())
         case "workbook":
             raise InputError("The zip archive holds a spreadsheet. Unpack it first.")
     contents = contents.decoded(encoding) if encoding else contents

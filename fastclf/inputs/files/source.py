@@ -16,7 +16,7 @@ from fastclf.inputs.files import formats, header, paths
 from fastclf.inputs.files.contents import DAMAGED, STDIN, unpack
 from fastclf.inputs.files.delimited import Delimited
 from fastclf.inputs.files.spelling import parse_grades, parse_numbers
-from fastclf.inputs.files.table import Table, Wanted
+from fastclf.inputs.files.table import FileTable, Wanted
 from fastclf.inputs.request import Request
 from fastclf.inputs.sources import Reading, Source, check_counts, unlisted_markers
 
@@ -85,7 +85,7 @@ class Files(Source):
         return Reading(deque([next(batches)]), batches)
 
     def _open(self, wanted: Wanted) -> None:
-        self._tables: dict[Path, Table] = {}
+        self._tables: dict[Path, FileTable] = {}
         count = len(self._paths)
         for path in self._paths:
             with self._explained(path):

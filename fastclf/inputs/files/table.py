@@ -15,7 +15,7 @@ class Wanted(NamedTuple):
     graded: Sequence[str] = ()
 
 
-class Table:
+class FileTable:
     """One file's rows. This class serves the formats that state their own types."""
 
     untyped = False  # whether values are text that people may have typed

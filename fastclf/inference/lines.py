@@ -10,7 +10,7 @@ from fastclf.inference.bounds import SIDES
 from fastclf.inference.fits import Fit, RowFit
 from fastclf.inference.noise import ROUNDING, Noise, less
 from fastclf.inference.study import Study
-from fastclf.measures.lines import Cell, Labels, Lines
+from fastclf.measures.lines import Entries, Labels, Lines
 
 _LARGE = 30  # of each class: from here a DeLong test is the usual z test
 
@@ -28,7 +28,7 @@ def interval(study: Study, index: int) -> Lines:
         margins = _margins(fit, noise, method, study.settings.level)
         margins[:, flat & (noise.reach[1] == 0) & np.isinf(fit.room[1])] = np.nan  # no telling
     ends = (fit.estimate + SIDES * margins).clip(*fit.measure.range)
-    columns: dict[str, Cell] = {"metric": fit.measure.name, "estimate": fit.estimate}
+    columns: dict[str, Entries] = {"metric": fit.measure.name, "estimate": fit.estimate}
     return Lines(columns | _spread(fit.estimate, noise.variance, ends) | _method(label, noise))
 
 
@@ -57,7 +57,7 @@ def comparison(study: Study, model: int, index: int) -> Lines:
     noise, label = _for_test(
         study, index, study.noise(model, index), fit.estimate, fit.sizes.effective
     )
-    columns: dict[str, Cell] = {"metric": fit.measure.name, "difference": difference}
+    columns: dict[str, Entries] = {"metric": fit.measure.name, "difference": difference}
     return Lines(
         columns | _test(fit, difference, noise, study.settings.level) | _method(label, noise)
     )
@@ -89,7 +89,7 @@ def contrast(study: Study, other: Study, against: IntArray, index: int, ratio: b
         spread = _spread(value, noise_at(value)[0].variance / base**2, ends)
         p = np.where(np.isnan(spread["lower"]), np.nan, found["p_value"])
         found = {"ratio": value} | spread | {"p_value": p, "p_adjusted": p}
-    columns: dict[str, Cell] = {"metric": fit.measure.name, "estimate": estimate}
+    columns: dict[str, Entries] = {"metric": fit.measure.name, "estimate": estimate}
     return Lines(columns | {"reference_estimate": base} | found | {"method": label})
 
 

@@ -30,11 +30,11 @@ def available() -> int:
 
     text = Path("/proc/meminfo").read_bytes() + Path("/proc/self/status").read_bytes()
     sizes = {name: int(size) * 1024 for name, size in re.findall(rb"(\w+):\s+(\d+) kB", text)}
-    room = [sizes[b"MemAvailable"], *cgroups.memory_left()]
+    left = [sizes[b"MemAvailable"], *cgroups.memory_left()]
     for kind, used in ((resource.RLIMIT_AS, b"VmSize"), (resource.RLIMIT_DATA, b"VmData")):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            room.append(limit - sizes[used])
-    return max(min(room), 0)
+            left.append(limit - sizes[used])
+    return max(min(left), 0)
 
 
 def fits(rows: int, columns: int, limit: int | None) -> bool:
