@@ -23,7 +23,7 @@ ROWS_AT_ONCE = 1_000_000
 
 
 class World(NamedTuple):
-    """Two models, `a` and `b`. Weights say nothing about the scores or the labels."""
+    """Two models, `a` and `b`. Lognormal weights say nothing about the scores or the labels."""
 
     rows: int = 2000
     rate: float = 0.1  # of positives
@@ -35,6 +35,8 @@ class World(NamedTuple):
     sigma: float = 0.0  # of lognormal weights
     grid: float = 0.0  # what scores are rounded to
     cluster: int = 0  # rows that share half of their errors
+    kept: float = 1.0  # the share that is sampled, of negatives or of rows under `audit`
+    audit: float | None = None  # the score of `a` above which all rows are sampled
 
     def probabilities(self, scores):
         return expit((np.round(scores / self.grid) * self.grid if self.grid else scores) - 1)
@@ -55,8 +57,11 @@ class World(NamedTuple):
         b = np.where(random.random(size) < self.blind, guess, b + (self.gap - self.worse) * y)
         scores = {"a": a + self.gap * y, "b": b - self.shift}
         others = {"w": random.lognormal(0, self.sigma, size), "cluster": cluster}
+        chance = np.where(y if self.audit is None else scores["a"] > self.audit, 1, self.kept)
+        others["w"] /= chance
         scores = {name: self.probabilities(score) for name, score in scores.items()}
-        return pl.DataFrame({"trial": row // self.rows, "y": y, **scores, **others})
+        rows = pl.DataFrame({"trial": row // self.rows, "y": y, **scores, **others})
+        return rows.filter(random.random(size) < chance) if self.kept < 1 else rows
 
     def truth(self, metrics, points=50_000):
         """By metric: a's value, and b's."""
@@ -90,7 +95,7 @@ def simulate(
     """
     truth, random, found = world.truth(metrics), np.random.default_rng(0), []
     gaps = {name: b - a for name, (a, b) in truth.items()}
-    keys = {"label": "y", "weight": "w" if world.sigma else None}
+    keys = {"label": "y", "weight": "w" if world.sigma or world.kept < 1 else None}
     options |= {"cluster": "cluster"} if world.cluster else {}
 
     def intervals(data):
@@ -124,6 +129,10 @@ WORLDS = {
     "AUC 0.92": World(gap=2),
     "weights, sigma 0.5; scores rounded to 0.02": World(sigma=0.5, grid=0.02),
     "weights, sigma 1.5": World(sigma=1.5),
+    "10,000 rows, 2% positive; 5% of negatives sampled": World(10_000, 0.02, kept=0.05),
+    "those rows, AUC 0.96; all top scores sampled, and 2% of the rest": World(
+        10_000, 0.02, gap=2.5, kept=0.02, audit=1.5
+    ),
     "100 clusters": World(cluster=20),
     "errors correlated 0.99": World(correlation=0.99, worse=0.03),
     "about 12 grades": World(grid=0.5),

@@ -1,7 +1,7 @@
 """All that needs Numba itself. Any edit to this file makes every kernel compile again."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
@@ -36,6 +36,17 @@ class _Pipeline(Compiler):
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": _Pipeline}
 
 
+@contextlib.contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """`NUMBA_DISABLE_JIT` is for debugging the user's own code. Our kernels need compiling."""
+    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+    try:
+        yield
+    finally:
+        numba.config.DISABLE_JIT = disabled
+
+
+@_jit_enabled()
 def compile_for(
     function: Callable[..., Any], arguments: tuple[Any, ...]
 ) -> tuple[Callable[..., Any], MachineCode | None]:

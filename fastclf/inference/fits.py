@@ -45,13 +45,20 @@ class Units:
         sums = self.cluster_sums([Side(self.ranking, shares)])
         return Sizes(sums.present, finite(1 / sums.by_class))
 
-    @cached_property
-    def weight_change(self) -> FloatArray:
-        """How much heavier each class's rows would be in the other class, beyond mere chance."""
+    def weight_change(self, sides: Sequence[Side]) -> FloatArray:
+        """How much heavier each class's rows would be in the other class, beyond mere chance.
+
+        Positives are also light if all high scores were sampled and few low ones, and then an
+        unseen one is heavy. So a gap between the classes counts only as far as it holds at like
+        scores.
+        """
         number, effective = self.rows
         positive, negative = np.log(self.ranking.totals / number)
         chance = 2 * np.sqrt(np.maximum(1 / effective - 1 / number, 0).sum(axis=0))
         sure = finite(negative - positive - (negative - positive).clip(-chance, chance))
+        for side in sides if np.abs(sure).max() > ROUNDING else ():
+            local = effects.weight_gap_at_like_scores(side.ranking)
+            sure = np.median([0 * sure, sure, np.where(np.isfinite(local), local, sure)], axis=0)
         return np.exp([sure, -sure])
 
     def cluster_sums(self, sides: Sequence[Side]) -> CellSums:
@@ -214,7 +221,7 @@ def spread_of(
 ) -> Noise:
     """Of one side's effects, less any second's. DeLong's variance centres each class apart."""
     rows = RowSums.of(sides, units.joins)
-    (number, effective), reach = units.by_class, rows.reach(units.weight_change)
+    (number, effective), reach = units.by_class, rows.reach(units.weight_change(sides))
     by_class, squares = rows.squares[0], rows.squares[0].sum(axis=0)
     if units.clustering is None:
         variances = by_class * unbiasing(number) if delong else by_class
@@ -225,7 +232,7 @@ def spread_of(
     if delong:
         variance += (sums.by_class * (unbiasing(number) - unbiasing(sums.clusters))).sum(axis=0)
     freedom = welch(sums.by_class, effective - 1)
-    design_effect = np.maximum(finite(sums.squares / squares), 1)
+    design_effect = np.maximum(np.where(squares > ROUNDING**2, sums.squares / squares, 1), 1)
     shift = np.maximum(bias, 0) * design_effect ** (2 / 3)  # at most that, so it only widens
     return Noise.of(variance, sums.cubes / sums.squares, reach * design_effect, freedom, shift)
 

@@ -81,6 +81,8 @@ def contrast(study: Study, other: Study, against: IntArray, index: int, ratio: b
         return _for_test(study, index, less(own, theirs, times, correlation), estimate, size)
 
     noise, label = noise_at(1.0)
+    if isinstance(label, Labels):
+        label = Labels(label.names, np.where(matched, label.indices, 0))
     found = {"difference": estimate - base} | _test(fit, estimate - base, noise, level)
     if ratio:
         value = np.where(base != 0, estimate / base, np.nan)

@@ -45,7 +45,7 @@ def number_clusters(column: pl.Series, origin: Array | None, untyped: bool) -> C
     codes, distinct = segments.groups(used.to_frame(), untyped)
     values = distinct.to_series()
     if key_values.needs_tidying(values, untyped):
-        values = key_values.tidied(values)
+        values = key_values.canonical(values)
     if (is_missing := missing_rows(values)) is not None:
         rows = np.flatnonzero(is_missing[codes])
         rows = rows if origin is None else np.unique(origin[rows])

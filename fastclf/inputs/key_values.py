@@ -35,6 +35,12 @@ def tidied(text: pl.Series) -> pl.Series:
     return frame.select(shortest).to_series().alias(text.name)
 
 
+def canonical(text: pl.Series) -> pl.Series:
+    """`tidied`, in a spelling that does not depend on which other values came with it."""
+    text = tidied(text)
+    return _whole_numbers(text).cast(pl.String).fill_null(text).alias(text.name)
+
+
 def argsort(keys: pl.DataFrame, untyped: bool) -> Array:
     """The order that rows of keys have as codes."""
     columns = []

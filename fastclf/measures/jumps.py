@@ -1,5 +1,6 @@
 """How far the true value of a formula at a point may lie, beyond what its slopes say."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -7,13 +8,23 @@ import numpy as np
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns, Fold
 from fastclf.engine.table import Confusion, Table
-from fastclf.engine.types import FloatArray, IntArray
+from fastclf.engine.types import BoolArray, FloatArray, IntArray
 from fastclf.measures import confusion
 from fastclf.measures.best import Formula, apply
 from fastclf.measures.cuts import Point, Selection
 from fastclf.measures.points import RateBound
-from fastclf.measures.slopes import NEAR, entering_at, nearness, slopes_of, unit_weights
-from fastclf.measures.steps import by_step, finite, sum_steps
+from fastclf.measures.slopes import (
+    NEAR,
+    bound_that_takes,
+    entering_at,
+    nearness,
+    slopes_of,
+    unit_weights,
+)
+from fastclf.measures.steps import by_step, effective_sizes, finite, sum_steps
+
+Meets = Callable[[float, Table], BoolArray]
+"""The steps that would be taken, were the bound stricter by so many standard errors."""
 
 
 def bias(
@@ -38,11 +49,21 @@ def _jumps(formula: Formula, point: RateBound, chosen: Selection, ranking: Ranki
         entering_at(point, chosen.confusion, ranking),
     )
     std_error = np.nan_to_num(np.abs((worth * entering).sum(axis=0)) * radius / NEAR)
-    if point.rate == "precision":
-        return _far_moves(formula, point, chosen, ranking, 1.8 * std_error)
+    if point.rate == "precision":  # it can linger near its bound
+        meets = partial(_meets_precision, point.bound, unit_weights(ranking))
+        return _far_moves(formula, meets, chosen, ranking, 1.8 * std_error)
     last = point.cutoff(chosen, ranking).keys
     sums = ranking.reduce(Fold(partial(_tie_moves, point, radius, worth, last)))
-    return np.fmax(np.divide(sums[2:], sums[:2]) - std_error, 0)
+    moves: FloatArray = np.fmax(np.divide(sums[2:], sums[:2]) - std_error, 0)
+    if ranking.counted:
+        return moves
+    # A few heavy rows can throw the threshold far, as much as the weights are uneven.
+    uneven = 1 - (effective_sizes(ranking) / ranking.sizes)[int(point.rate == "fpr")]
+    # Where they all lie on one side of it, the gauge has up to twice the noise that it allows for.
+    meets = partial(_meets_rate, point, radius / NEAR * (1 + uneven**2))
+    # A margin that is large beside the value shrinks, so as to stay above 0.
+    known = 1 / (1 / (1.8 * std_error) + 1 / np.abs(apply(formula, chosen.confusion)))
+    return np.fmax(moves, uneven * _far_moves(formula, meets, chosen, ranking, known))
 
 
 @np.errstate(all="ignore")
@@ -62,29 +83,36 @@ def _tie_moves(
 
 
 def _far_moves(
-    formula: Formula, point: RateBound, chosen: Selection, ranking: Ranking, known: FloatArray
+    formula: Formula, meets: Meets, chosen: Selection, ranking: Ranking, known: FloatArray
 ) -> FloatArray:
-    """Precision can linger near its bound. Try the cuts that surely meet it, and that may."""
-    units, (positives, negatives) = unit_weights(ranking), ranking.totals
-    moves = []
+    """Try the cuts that surely meet the bound, and that may."""
+    (positives, negatives), moves = ranking.totals, []
     for errors in (2.0, -2.0):
-        tp, fp = ranking.reduce(
-            Fold(partial(_last_above, point.bound, errors, units), join=np.maximum)
-        )
+        tp, fp = ranking.reduce(Fold(partial(_last_taken, meets, errors), join=np.maximum))
         moved = Confusion(tp, fp, positives - tp, negatives - fp)
         move = apply(formula, moved) - apply(formula, chosen.confusion)
         moves.append(move - move.clip(-known, known) * (tp > 0))  # no slope leads to nobody
     return np.fmax([-np.fmin(*moves), np.fmax(*moves)], 0)
 
 
-@np.errstate(all="ignore")
-def _last_above(bound: float, errors: float, units: FloatArray, table: Table) -> FloatArray:
-    """The tp and fp of the last step whose precision is so many standard errors above `bound`."""
+def _meets_precision(bound: float, units: FloatArray, errors: float, table: Table) -> BoolArray:
     c, (of_pos, of_neg) = table.confusion, by_step(table, *units)
     noise = np.sqrt(bound * (1 - bound) * ((1 - bound) * of_pos + bound * of_neg) / (c.tp + c.fp))
-    steps = np.flatnonzero(confusion.precision(c) >= bound + errors * noise)
+    return confusion.precision(c) >= bound + errors * noise
+
+
+def _meets_rate(point: RateBound, noise: FloatArray, errors: float, table: Table) -> BoolArray:
+    (bound,) = by_step(table, np.clip(point.bound - errors * noise, 0, 1))
+    taken_at = bound_that_takes(point, table)
+    return taken_at < bound if point.rate == "recall" else taken_at <= bound
+
+
+@np.errstate(all="ignore")
+def _last_taken(meets: Meets, errors: float, table: Table) -> FloatArray:
+    """The tp and fp of each piece's last step that `meets` takes."""
+    steps = np.flatnonzero(meets(errors, table))
     pieces = table.steps.ends.searchsorted(steps, "right")
     found = np.zeros((2, len(table.steps.ends)))
-    np.maximum.at(found[0], pieces, c.tp[steps])
-    np.maximum.at(found[1], pieces, c.fp[steps])
+    np.maximum.at(found[0], pieces, table.confusion.tp[steps])
+    np.maximum.at(found[1], pieces, table.confusion.fp[steps])
     return found

@@ -134,12 +134,20 @@ def entering_at(point: RateBound, c: Confusion, ranking: Ranking) -> tuple[Float
     return gauged, radius, -near if point.rate == "precision" else near
 
 
-def nearness(point: RateBound, radius: FloatArray, table: Table) -> FloatArray:
-    """A triangular kernel of the bound at which each step would be taken."""
-    (_, _, pos, _), c, (radius,) = table.steps, table.confusion, by_step(table, radius)
+def bound_that_takes(point: RateBound, table: Table) -> FloatArray:
+    """The bound on the point's rate at which each step comes to be taken."""
+    pos, c = table.steps.pos, table.confusion
     if point.rate == "recall":  # a step is taken if the recall before it falls short
         c = c._replace(tp=c.tp - pos, fn=c.fn + pos)
-    distance = np.abs(apply(METRICS[point.rate].define, c) - point.bound)
+    return apply(METRICS[point.rate].define, c)
+
+
+def nearness(point: RateBound, radius: FloatArray, table: Table) -> FloatArray:
+    """A triangular kernel of that, around the point's own bound."""
+    distance, (radius,) = (
+        np.abs(bound_that_takes(point, table) - point.bound),
+        by_step(table, radius),
+    )
     return np.fmax(1 - distance / radius, 0) / radius
 
 

@@ -22,6 +22,18 @@ def interval(ev, cluster="c"):
 
 
 @anywhere
+def test_a_cluster_is_one_however_a_text_file_spells_its_number(tmp_path, limit):
+    row = pl.int_range(900)
+    clean = DATA.with_columns(c=row % 30)
+    spelt = pl.col("c").cast(pl.String) + pl.when(row < 450).then(pl.lit("")).otherwise(
+        pl.lit(".0")
+    )
+    clean.with_columns(spelt).write_csv(path := tmp_path / "data.csv")
+    ev = fc.evaluate(path, memory_limit=limit, **OPTIONS)
+    assert_same(interval(ev), interval(fc.evaluate(clean, **OPTIONS)))
+
+
+@anywhere
 def test_a_query_that_reorders_its_rows_is_refused(limit):
     ev = fc.evaluate(shuffling(DATA)[0], memory_limit=limit, **OPTIONS)
     with pytest.raises(fc.InputError, match="no sure order"):

@@ -103,6 +103,10 @@ except MemoryError:
     assert [run(filled, after=after) for _ in range(2)] == ["True\n", "False\n"]
 
 
+def test_kernels_compile_where_numba_is_told_not_to(tmp_path):
+    assert run(tmp_path, NUMBA_DISABLE_JIT="1") == COMPILED
+
+
 def test_a_damaged_file_is_compiled_again(filled, tmp_path):
     (good,) = filled.glob("*.shifted-*")
     stored, path = good.read_bytes(), tmp_path / good.name

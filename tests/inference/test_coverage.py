@@ -47,6 +47,25 @@ def test_a_worse_model_passes_at_most_4_times_in_100(world):
     assert found["given"].min() > 0.99
 
 
+def test_an_audit_sample_leaves_room_for_the_heavy_positives_that_it_may_lack():
+    audit = World(10_000, 0.02, gap=2.5, kept=0.02, audit=1.5)
+    metrics = "roc_auc", "ks", "recall@0.5", "recall@fpr=0.01", "fpr@recall=0.8"
+    assert missed(simulate(audit, 200, metrics, ["intervals"])).max() <= 0.12
+
+    labels, scores = np.repeat([1, 0, 0], [170, 650, 200]), np.repeat([1, 1, 0], [170, 650, 200])
+    ev = fc.evaluate_arrays(labels, scores, sample_weight=np.where(scores, 1, 50))
+    assert ev.intervals("recall@0.5")["lower"].item() < 170 / 220  # with one more, of weight 50
+
+
+def test_sampling_the_negatives_leaves_the_interval_of_recall_as_it_is():
+    rows = synthetic(2000).with_columns(w=pl.when(pl.col("y") == 1).then(1).otherwise(50))
+    found = [
+        fc.evaluate(rows, label="y", score="a", weight=weight).intervals("recall@0.5")
+        for weight in (None, "w")
+    ]
+    assert_same(*found)
+
+
 @pytest.mark.parametrize(("sigma", "least"), [(1.5, 0.93), (2.5, 0.9)])
 @pytest.mark.parametrize("rows", [200, 1000])
 def test_precision_with_very_uneven_weights(sigma, least, rows):
