@@ -189,6 +189,37 @@ def test_the_default_cut_suits_the_scores(scores, options, title, cut):
     assert set(rows(chart)["at"]) == {cut}
 
 
+def test_fractional_counts_are_explained():
+    plot = fc.evaluate_arrays([1, 0, 1, 0], [3, 2, 2, 1]).plot
+    assert "count in part" in plot.confusion("top=0.5").to_json()
+    assert "count in part" not in plot.confusion(2).to_json()
+
+
+def test_a_few_thresholds_keep_the_dashes_of_their_legend():
+    marks = drawn(fc.evaluate_arrays([1, 0, 1, 0], [3, 2, 2, 1]).plot.thresholds())
+    symbols = [item for mark in marks["legend-symbol"] for item in mark["items"]]
+    dashes = [item for item in symbols if item.get("shape") == "stroke"]
+    assert [(item["stroke"], item["opacity"]) for item in dashes] == [("#555", 1)] * 3
+    assert len({str(item["strokeDash"]) for item in dashes}) == 3
+
+
+@pytest.mark.parametrize(("score", "corner"), [("noise", (True, False)), ("good", (False, True))])
+def test_average_precision_is_written_clear_of_its_curve(score, corner):
+    data = synthetic().with_columns(noise=pl.int_range(pl.len()), good=pl.col("a") + pl.col("y"))
+    marks = drawn(fc.evaluate(data, label="y", score=score, by="g").plot.pr(size=(200, 200)))
+    captions = [item for m in marks["mark"] if m["marktype"] == "text" for item in m["items"]]
+    assert {(item["x"] > 100, item["y"] > 100) for item in captions} == {corner}
+
+
+def test_a_poor_model_does_not_set_the_order_of_the_slices():
+    data = synthetic(3000, 6).with_columns(
+        a=pl.when(g=3).then(0.5).otherwise("a"), c=1 - pl.col("a")
+    )
+    chart = fc.evaluate(data, label="y", score=["a", "c"], slices="g").plot.segments()
+    assert texts(drawn(chart)["axis-label"])[-6] == "g: 3"
+    assert chart.title.text == ["AUC by slice"]
+
+
 def test_calibration_has_error_bars():
     ev = fc.evaluate(synthetic(), label="y", score="a")
     (bars,) = (m["items"] for m in drawn(ev.plot.calibration())["mark"] if m["marktype"] == "rule")

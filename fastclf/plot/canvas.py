@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import altair as alt
 import polars as pl
@@ -19,6 +19,7 @@ ROWS = 4800  # Altair refuses a frame of over 5,000 rows
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d3a9b", "#222222"]
 FONTS: dict[str, Any] = {"labelFontSize": 12, "titleFontSize": 12}
 _DASHES = {"random": [2, 3], "perfect": [7, 3]}
+_PATTERNS = [[1, 0], [7, 3], [2, 3], [9, 3, 2, 3], [14, 5], [2, 7]]  # Vega's own look alike
 _LINE = 15  # pixels between lines of text
 
 
@@ -45,7 +46,8 @@ class Canvas:
     ) -> None:
         check_choice("overlay", overlay, [True, False])
         self.notes, self.data = list(panels.notes), data
-        self.titles = {"model": panels.model_column, "segment": ", ".join(panels.keys)}
+        keys = panels.keys[:-1] if panels.state.request.slices else panels.keys  # not "value"
+        self.titles = {"model": panels.model_column, "segment": ", ".join(keys)}
         state, segments = panels.state, data.sort("order")["segment"].unique(maintain_order=True)
         named = state.models if state.request.adds_model_column else data["model"]
         self.values = {"model": [*dict.fromkeys(map(words.value, named))], "segment": [*segments]}
@@ -86,7 +88,9 @@ class Canvas:
         scale = alt.Scale(domain=values, **palette)
         return alt.Color(f"{self.series}:N", scale=scale, legend=legend)
 
-    def dashes(self, field: str, values: Sequence[str], **scale: Any) -> alt.StrokeDash:
+    def dashes(
+        self, field: str, values: Sequence[str], patterns: Any = _PATTERNS
+    ) -> alt.StrokeDash:
         across = sum(6 * len(value) + 36 for value in values) < self.width + 50
         legend = alt.Legend(
             orient="top",
@@ -97,14 +101,14 @@ class Canvas:
             symbolStrokeColor="#555",
             **FONTS,
         )
-        domain = alt.Scale(domain=list(values), **scale)
+        domain = alt.Scale(domain=list(values), range=patterns)
         return alt.StrokeDash(f"{field}:N", title=None, scale=domain, legend=legend)
 
     def quote(self, table: pl.DataFrame, name: str) -> None:
         """Show each curve's metric: in the legend, or with several panels in a corner of each."""
-        said = [
-            f"{words.metric(name)} {'undefined' if v is None else f'{v:.3f}'}" for v in table[name]
-        ]
+        falling = name == "average_precision"  # its curve ends in the corner that others leave
+        title = "AP" if falling and self.count > 1 else words.metric(name)
+        said = [f"{title} {'undefined' if v is None else f'{v:.3f}'}" for v in table[name]]
         if self.count == 1:
             of = dict(zip(table[self.series], said, strict=True))
             self.labels = [f"{label} ({of[label]})" for label in self.labels]
@@ -112,14 +116,16 @@ class Canvas:
             below = (pl.len() - 1 - pl.int_range(pl.len())).over(self.panel)
             rows = table.select("segment", "order", "model", caption=pl.Series(said), below=below)
             self.data = pl.concat([self.data, rows], how="diagonal_relaxed")
-            lift = alt.ExprRef(f"-{_LINE} * datum.below - 4")
-            text = alt.Chart().mark_text(
-                align="right", baseline="bottom", dx=-4, dy=lift, fontSize=12
-            )
+            align: Literal["left", "right"] = "right"
+            x, y = self.width - 4, self.height - 4
+            if falling and table.select(pl.mean(name) > 0.6).item():  # high, so room below it
+                align, x = "left", 8
+            elif falling:
+                y = _LINE * len(self.labels) + 2
+            lift = alt.ExprRef(f"-{_LINE} * datum.below")
+            text = alt.Chart().mark_text(align=align, baseline="bottom", dy=lift, fontSize=12)
             self.captions = [
-                text.encode(
-                    self.colour, text="caption:N", x=alt.value(self.width), y=alt.value(self.height)
-                )
+                text.encode(self.colour, text="caption:N", x=alt.value(x), y=alt.value(y))
             ]
 
     def hover(self, layer: alt.Chart, tips: Mapping[str, str]) -> alt.Chart:
@@ -157,7 +163,7 @@ class Canvas:
         ]
         if guides is not None and guides.height:
             names = guides["guide"].unique(maintain_order=True).to_list()
-            dashes = self.dashes("guide", names, range=[_DASHES[name] for name in names])
+            dashes = self.dashes("guide", names, [_DASHES[name] for name in names])
             lines = alt.Chart().mark_line(color="#777", strokeWidth=1)
             lines = lines.encode(*xy, dashes, detail=f"{self.series}:N")
             layers.insert(0, lines.transform_filter("datum.guide"))

@@ -134,9 +134,11 @@ class Plot:
             x["axis"]["labelExpr"] = relabelled(range(len(grades)), grades)
         fewest = min(data.group_by(*CELL, "metric").len()["len"], default=0)
         tips = {**_THRESHOLD, "metric": "metric", "value": "value"}
-        line, points = _line(canvas, (x, canvas.y("value", None)), tips, point=fewest < 10)
-        dashed = line.encode(canvas.dashes("metric", list(titles.values())))
-        return canvas.draw("Metrics by threshold", [dashed, points])
+        base = alt.Chart().encode(x, canvas.y("value", None), canvas.colour)
+        lines = base.mark_line().encode(canvas.dashes("metric", list(titles.values())))
+        # A layer apart, as a line's own points would blank the legend's dashes.
+        dots = [base.mark_circle(opacity=1)] * (fewest < 10)
+        return canvas.draw("Metrics by threshold", [lines, *dots, canvas.hover(base, tips)])
 
     def calibration(
         self, bins: int | None = None, strategy: str = "equal_weight", **layout: Unpack[Layout]

@@ -36,8 +36,10 @@ def draw(panels: Panels, at: Any, size: Size | None) -> Any:
         )
     )
     canvas = Canvas(panels, data, size)
-    if panels.state.request.weight is not None:
+    if not panels.state.whole:
         canvas.notes.append("Counts are weighted")
+    elif (data["count"] % 1 > 0).any():
+        canvas.notes.append("Rows at the cut count in part, to meet the target exactly")
     base = alt.Chart().encode(
         alt.X("predicted:N", sort=_CLASSES, axis=alt.Axis(labelAngle=0, **FONTS)),
         alt.Y("actual:N", sort=_CLASSES, axis=alt.Axis(**FONTS)),

@@ -48,7 +48,9 @@ def draw(
         size = size or ((280, 160) if panels.keys and not overlay else (480, 260))
         canvas = Canvas(panels, data.drop_nulls("time"), size, overlay)
         return _through_time(canvas, words.metric(metric), time)
-    worst = measure.metric.merit(pl.col("estimate")).min().over("order")
+    # Each model against its own pooled value, or the weakest model alone would set the order.
+    merit = measure.metric.merit
+    worst = (merit(pl.col("estimate")) - merit(pl.col("pooled").fill_null(0))).min().over("order")
     data = data.sort(worst, nulls_last=True, maintain_order=True)
     return _weakest_first(panels, data, words.metric(metric), size)
 
@@ -61,7 +63,8 @@ def _pooled(state: State, metric: str) -> dict[str, float | None]:
         values = metric_table(state.pooled(), [metric])[metric]
     except InputError:
         return {}
-    return dict(zip(map(words.value, state.models), values, strict=True))
+    finite = values.set(values.is_infinite().fill_null(False), None)
+    return dict(zip(map(words.value, state.models), finite, strict=True))
 
 
 def _weakest_first(panels: Panels, data: pl.DataFrame, title: str, size: Size | None) -> Any:
