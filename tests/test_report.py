@@ -64,6 +64,41 @@ def test_a_score_that_ranks_backwards(report):
     assert "backwards" not in report(data, score="c", higher_is_positive=False)["findings"]
 
 
+def test_a_backwards_score_does_not_win_on_ks(report):
+    data = synthetic(3000).with_columns(c=1 - pl.col("a"), d=pl.col("b") ** 2)
+    page = report(data, "ks", score=["b", "c"])
+    assert "c is higher than b on KS, but c ranks backwards." in page["findings"]
+    assert "better" not in page["findings"] + page["comparison"]
+    assert "are reversed (slope -" in page["findings"]
+    assert "b is lower than c on KS, but c" in report(data, "ks", score=["c", "b"])["findings"]
+    assert "d, the best of 2" in report(data, "ks", score=["b", "c", "d"])["findings"]
+
+
+def test_a_few_rows_neither_accuse_nor_clear(report):
+    data = pl.DataFrame({"y": [0, 1, 0, 0, 0, 0], "a": [1, 2, 3, 4, 5, 6], "g": [0, 0, 0, 0, 1, 1]})
+    findings = report(data, by="g")["findings"]
+    assert "backwards" not in findings
+    assert "most are too small to tell" in findings
+
+
+def test_the_summary_counts_dropped_rows(report):
+    with pytest.warns(match="Dropped"):
+        page = report(pl.DataFrame({"y": [1, 0, 1], "a": [0.5, None, None]}), missing="drop")
+    assert "1 row, 1 positive, after dropping 2 with a missing value" in page["top"]
+
+
+def test_each_weakness_is_laid_to_its_own_model(report):
+    data = synthetic(6000, 6).with_columns(
+        a=pl.when(g=1).then(1 - pl.col("a")).otherwise("a"),
+        b=pl.when(g=4).then(0.5).otherwise("a"),
+        c=1 - pl.col("a"),
+        g=pl.format("shop{}", "g"),
+    )
+    page = report(data, score=["a", "b", "c"], by="g")
+    assert re.search("“shop1” is weak for a.* Also weak: “shop4” for b.", page["findings"])
+    assert re.findall(r"shop\d", page["segments"])[:2] == ["shop1", "shop4"]
+
+
 def test_no_positives_get_a_reason(report):
     page = report(synthetic().filter(~pl.col("y")), (), score=["a", "b"], by="g")
     assert page["findings"].startswith("No row is positive.")
@@ -139,6 +174,13 @@ def calibrated(size):
 def test_miscalibration(report, score, fault):
     assert "miscalibrated" not in report(calibrated(5000))["findings"]
     assert re.search(fault, report(calibrated(5000).with_columns(a=score))["findings"])
+
+
+def test_points_beside_probabilities_leave_those_tested(report):
+    data = calibrated(5000).with_columns(points=1000 * pl.col("a"), a=pl.col("a") / 2)
+    page = report(data, score=["points", "a"])
+    assert "The probabilities of a are miscalibrated" in page["findings"]
+    assert "The scores of points cannot be read as probabilities" in page["calibration"]
 
 
 @pytest.mark.parametrize("label", ["y", None])

@@ -45,6 +45,15 @@ while (walker.nextNode()) {
 return page.scrollWidth > page.clientWidth ? ["the page", ...found] : found;
 """
 
+# Each column heading of one plain word that takes more than one line.
+BROKEN = """
+const range = document.createRange();
+return [...document.querySelectorAll("thead th")].filter((th) => {
+  range.selectNodeContents(th);
+  return /^[a-z]+$/.test(th.textContent) && range.getClientRects().length > 1;
+}).map((th) => th.textContent);
+"""
+
 # For each chart, the name and colour of each legend entry.
 COLOURS = """
 return [...document.querySelectorAll("figure svg")].map((svg) =>
@@ -116,6 +125,12 @@ def test_a_model_has_one_colour(page):
 def test_nothing_is_clipped_or_tiny(page, width):
     resize(page, width)
     assert page.execute_script(UNREADABLE) == []
+
+
+@pytest.mark.parametrize("width", [780, 1100])
+def test_long_names_break_no_heading_within_a_word(page, width):
+    resize(page, width)
+    assert page.execute_script(BROKEN) == []
 
 
 def test_twelve_metrics_print_on_a4(page):

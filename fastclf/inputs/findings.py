@@ -62,8 +62,8 @@ class Findings:
             raise InputError(reason)
 
     def why_no_probabilities(self, request: Request, use: str) -> str | None:
-        if self.improbable:
-            return str(self.improbable[0].error())
+        if faults := [fault for fault in self.improbable if fault.column in request.score_names]:
+            return str(faults[0].error())
         if request.from_logits and request.classes:
             return (
                 f"{use} needs probabilities, and the logits of classes could be meant for a "

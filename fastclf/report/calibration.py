@@ -6,15 +6,26 @@ from fastclf.report import parts
 from fastclf.report.parts import Cell, Finding, Row, Section, Table, listing, percent
 from fastclf.report.subject import ALPHA, CHART, Subject, plot
 from fastclf.results.calibration import calibration_test
+from fastclf.results.state import State
 
 TOLERANCE = 0.1  # with enough rows any departure is significant, so it must also be this large
 
 
 def calibration(subject: Subject) -> Iterator[Section]:
-    state = subject.shown_pooled
-    if not subject.ranked or state.why_no_probabilities():
+    if not subject.ranked:
         return
-    section = Section("calibration", "Calibration", charts=[plot(state).calibration(size=CHART)])
+    state, section = subject.shown_pooled, Section("calibration", "Calibration")
+    fit = [m for m in range(len(state.models)) if not state.of_models([m]).why_no_probabilities()]
+    if others := [model for m, model in enumerate(state.models) if m not in fit]:
+        section.notes.append(f"The scores{subject.whose(*others)} cannot be read as probabilities.")
+    else:  # a chart of only some models would give them other colours than the rest of the page
+        section.charts.append(plot(state).calibration(size=CHART))
+    if fit:
+        _test(subject, state.of_models(fit), section)
+    yield section
+
+
+def _test(subject: Subject, state: State, section: Section) -> None:
     section.lead = f"Scores read as probabilities, on {subject.pooling}."
     with section.unless_refused():
         rows = calibration_test(state).rows(named=True)
@@ -42,7 +53,6 @@ def calibration(subject: Subject) -> Iterator[Section]:
         pairs = zip(rows, results, strict=True)
         if off := [row for row, result in pairs if result.tone == "bad"]:
             section.findings.append(_finding(subject, off))
-    yield section
 
 
 def _faults(row: Row) -> list[str]:
@@ -50,8 +60,8 @@ def _faults(row: Row) -> list[str]:
     if abs(predicted - observed) > TOLERANCE * min(observed, 1 - observed):
         found.append(f"average {percent(predicted)} against {percent(observed)} observed")
     if row["slope"] is not None and abs(row["slope"] - 1) > TOLERANCE:
-        kind = "timid" if row["slope"] > 1 else "extreme"
-        found.append(f"are too {kind} (slope {row['slope']:.2f})")
+        kind = "too timid" if row["slope"] > 1 else "too extreme"
+        found.append(f"are {'reversed' if row['slope'] < 0 else kind} (slope {row['slope']:.2f})")
     return found
 
 

@@ -174,7 +174,8 @@ def _decay(subject: Subject, entries: Sequence[_Entry], base: str) -> Iterator[F
 
 def _drift(subject: Subject, entries: Sequence[_Entry], base: str) -> Iterator[Finding]:
     if drifted := [entry for entry in entries if entry.drifted]:
-        entry, *others = sorted(drifted, key=lambda entry: -(entry.psi or 0))
+        entry = max(drifted, key=lambda entry: entry.psi or 0)
+        others = [other for other in drifted if other is not entry]
         yield Finding(
             "bad",
             f"The scores{subject.whose(entry.model)} have drifted from {base}.",
@@ -190,5 +191,4 @@ def _drift(subject: Subject, entries: Sequence[_Entry], base: str) -> Iterator[F
 
 
 def _also(subject: Subject, entries: Sequence[_Entry]) -> str:
-    names = [f"in {entry.name}{subject.whose(entry.model, link='for')}" for entry in entries]
-    return f" Likewise {listing(names)}." if names else ""
+    return f" Likewise in {subject.cases((e.model, e.name) for e in entries)}." if entries else ""

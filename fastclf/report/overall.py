@@ -8,7 +8,6 @@ from fastclf.report import parts
 from fastclf.report.parts import Cell, Finding, Row, Section, Table, listing, number
 from fastclf.report.subject import Subject, verdict
 from fastclf.results import uncertainty
-from fastclf.results.estimates import estimates
 
 LISTED = 40  # models in the headline
 
@@ -16,11 +15,7 @@ LISTED = 40  # models in the headline
 def headline(subject: Subject) -> Iterator[Section]:
     if not subject.measures:
         return
-    state, measures = subject.pooled, subject.measures
-    asked = state.measures([*(m.name for m in measures), "roc_auc"])
-    found = {
-        (subject.model_of(r), r["metric"]): r for r in estimates(state, asked).rows(named=True)
-    }
+    state, measures, found = subject.pooled, subject.measures, subject.headline
     models = [state.models[m] for m in subject.foremost(LISTED)]
     rows = [
         [subject.label(model), *(parts.estimate(found[model, m.name]) for m in measures)]
@@ -38,7 +33,7 @@ def headline(subject: Subject) -> Iterator[Section]:
     section.findings = [
         *_one_sided(subject),
         *_standing(subject, [found[model, subject.lead.name] for model in state.models]),
-        *_backwards(subject, [found[model, "roc_auc"] for model in state.models]),
+        *_backwards(subject),
     ]
     yield section
 
@@ -77,15 +72,14 @@ def _standing(subject: Subject, rows: Sequence[Row]) -> Iterator[Finding]:
         yield Finding("plain", f"{words.heading(metric)} runs from {ends[0]} to {ends[1]}.")
 
 
-def _backwards(subject: Subject, aucs: Sequence[Row]) -> Iterator[Finding]:
-    defined = [row for row in aucs if row["estimate"] is not None]
-    rows = [row for row in defined if (row["upper"] or row["estimate"]) < 0.5]
-    if rows:
+def _backwards(subject: Subject) -> Iterator[Finding]:
+    if models := subject.backwards:
+        aucs = [number(subject.headline[model, "roc_auc"]["estimate"]) for model in models]
         yield Finding(
             "bad",
-            f"The scores{subject.whose(*(subject.model_of(row) for row in rows))} rank backwards.",
-            f"An AUC of {listing([number(row['estimate']) for row in rows])} is worse than the 0.5 "
-            "of a coin toss. Check which label is positive, and which end of the score.",
+            f"The scores{subject.whose(*models)} rank backwards.",
+            f"An AUC of {listing(aucs)} is worse than the 0.5 of a coin toss. "
+            "Check which label is positive, and which end of the score.",
         )
 
 
@@ -110,7 +104,7 @@ def comparison(subject: Subject) -> Iterator[Section]:
         rows: list[list[Cell | str]] = [
             [
                 words.heading(words.metric(row["metric"])),
-                verdict(row, measures[row["metric"]]),
+                _result(subject, row, measures[row["metric"]]),
                 parts.difference(row),
                 Cell(
                     parts.p_value(row["p_adjusted"]),
@@ -125,25 +119,38 @@ def comparison(subject: Subject) -> Iterator[Section]:
     yield section
 
 
+def _result(subject: Subject, row: Row, measure: Measure) -> Cell:
+    """KS is blind to direction, so it can favour a score that ranks backwards. That is no win."""
+    result = verdict(row, measure)
+    ahead = row["model"] if result.tone == "good" else subject.baseline
+    if result.tone != "plain" and ahead in subject.backwards:
+        side = "higher" if row["difference"] > 0 else "lower"
+        return Cell(side, f"but {subject.name(ahead)} ranks backwards")
+    return result
+
+
 def _winner(
     subject: Subject, found: dict[str, list[Row]], measures: dict[str, Measure]
 ) -> Iterator[Finding]:
     """The strongest challenger by the lead metric, which is each model's first row."""
-    rivals = [rows for rows in found.values() if rows[0]["difference"] is not None]
+    rivals = [model for model, rows in found.items() if rows[0]["difference"] is not None]
     if not rivals:
         return
-    values = dict(zip(subject.state.models, subject.pooled.values(subject.lead)[:, 0], strict=True))
-    lead, *others = max(
-        rivals, key=lambda rows: subject.lead.metric.merit(values[rows[0]["model"]])
+    values = {m: subject.headline[m, subject.lead.name]["estimate"] for m in subject.state.models}
+    best = max(
+        rivals, key=lambda m: (m not in subject.backwards, subject.lead.metric.merit(values[m]))
     )
-    name, baseline = subject.name(lead["model"]), subject.name(subject.baseline)
-    result, metric = verdict(lead, subject.lead), words.metric(subject.lead.name)
+    lead, *others = found[best]
+    name, baseline = subject.name(best), subject.name(subject.baseline)
+    result, metric = _result(subject, lead, subject.lead), words.metric(subject.lead.name)
     if len(rivals) > 1:
         name += f", the best of {len(rivals)} challengers,"
     claim = f"{name} is {result.text} than {baseline} on {metric}."
+    if result.small:
+        claim = f"{claim[:-1]}, {result.small}."
     if result.text == "unclear":
         claim = f"It is unclear whether {name} or {baseline} has the better {metric}."
-    detail = f"{number(values[lead['model']])} against {number(values[subject.baseline])}"
+    detail = f"{number(values[best])} against {number(values[subject.baseline])}"
     if lead["lower"] is None:
         detail += ", a difference that cannot be tested."
     else:
@@ -153,7 +160,7 @@ def _winner(
         )
     alike: dict[str, list[str]] = {}
     for row in others:
-        said = verdict(row, measures[row["metric"]]).text
+        said = _result(subject, row, measures[row["metric"]]).text
         alike.setdefault(said, []).append(words.metric(row["metric"]))
     for said, metrics in alike.items():
         detail += f" {words.heading(said)} on {listing(metrics, 6)}."

@@ -24,6 +24,8 @@ def largest(subject: Subject) -> Iterator[Section]:
     metric, kind = words.metric(subject.lead.name), subject.kind
     section = Section("segments", f"{words.heading(metric)} by {kind}")
     section.lead = "Worst first, with 95% intervals. The upright line is the value on all rows."
+    if len(state.models) > 1:
+        section.lead += f" Worst is where a {subject.noun} falls furthest short of its own line."
     sizes, first = state.sizes()[0].sum(axis=0), 0
     for level in state.levels[:SLICINGS]:
         own = (-sizes[first : first + level.segments]).argsort(kind="stable")[:LARGEST]
@@ -64,7 +66,8 @@ def _side_by_side(subject: Subject, state: State) -> Table:
         counts["positives"] = positives
     spelt = [[parts.count(value) for value in column] for column in counts.values()]
     rows = list(zip(words.segments(keys), *spelt, *columns, strict=True))
-    merits = subject.lead.metric.merit(found["estimate"].to_numpy().reshape(len(rows), -1))
-    order = np.fmin.reduce(merits, axis=1).argsort(kind="stable")
+    merit, values = subject.lead.metric.merit, found["estimate"].to_numpy().reshape(len(rows), -1)
+    margins = merit(values) - merit(np.nan_to_num(pooled, posinf=0, neginf=0))
+    order = np.fmin.reduce(margins, axis=1).argsort(kind="stable")
     titles = [title, *counts, *map(subject.name, state.models)]
     return Table(titles, [rows[i] for i in order], tiles=len(state.models) > 4)

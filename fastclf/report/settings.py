@@ -14,11 +14,13 @@ from fastclf.version import __version__
 def summary(subject: Subject) -> str:
     """The lines under the title."""
     request, rows = subject.request, subject.positives[0] + subject.negatives[0]
-    said = f"{_source(subject)}: {parts.count(rows)} rows"
+    said = f"{_source(subject)}: {parts.count(rows)} row{'s' * int(rows != 1)}"
     if not request.labelled:
         said += " without labels"
     elif not request.classes:
         said += f", {parts.count(subject.positives[0])} positive"
+    if dropped := subject.state.findings.dropped:
+        said += f", after dropping {dropped:,} with a missing value"
     if request.weight is not None:
         said += f". Results are weighted by {request.weight}"
     elif subject.weighted:
@@ -49,6 +51,7 @@ def settings(subject: Subject) -> Iterator[Section]:
         "Scores": parts.listing(scores, 40) + " (logits)" * request.from_logits,
         "Weight": request.weight,
         "Amount": request.amount,
+        "Group": request.group,
         "Made by": f"fastclf {__version__}",
     }
     rows = [[name, value] for name, value in facts.items() if value]

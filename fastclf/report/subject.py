@@ -1,6 +1,6 @@
 """What a report is about: the rows, the metrics, and as many models as a page has room for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,9 +14,11 @@ from fastclf.plot import Plot, words
 from fastclf.plot.canvas import COLOURS
 from fastclf.report.axis import Axis
 from fastclf.report.parts import Cell, Row, listing
+from fastclf.results.estimates import estimates
 from fastclf.results.state import State
 
 ALPHA = 0.05
+THIN = 30  # a segment with fewer of either class is thin
 CHART = (260, 230)  # pixels: with its axes, as wide as a small phone
 _POINTS = 400  # in one chart
 
@@ -54,6 +56,24 @@ class Subject:
     def pooled_values(self) -> FloatArray:
         """The lead metric of each model shown."""
         return self.shown_pooled.values(self.lead)[:, 0]
+
+    @cached_property
+    def headline(self) -> dict[tuple[Any, str], Row]:
+        """The estimate on all rows, by model and metric. The AUC is there even if not asked for."""
+        asked = self.pooled.measures([*(m.name for m in self.measures), "roc_auc"])
+        rows = estimates(self.pooled, asked).rows(named=True)
+        return {(self.model_of(row), row["metric"]): row for row in rows}
+
+    @cached_property
+    def backwards(self) -> list[Any]:
+        """The models whose AUC is surely under 0.5. With no interval, that takes enough rows."""
+        enough, found = np.minimum(self.positives, self.negatives) >= THIN, []
+        for model, is_enough in zip(self.state.models, enough, strict=True):
+            auc = self.headline[model, "roc_auc"]
+            most = auc["estimate"] if auc["upper"] is None and is_enough else auc["upper"]
+            if most is not None and most < 0.5:
+                found.append(model)
+        return found
 
     def foremost(self, most: int) -> list[int]:
         """The numbers of the baseline and the best models, or of the most frequent classes."""
@@ -93,6 +113,13 @@ class Subject:
     def whose(self, *models: Any, link: str = "of") -> str:
         """Such as " of champion". A lone model goes without saying."""
         return f" {link} {listing([*map(self.name, models)])}" if len(self.state.models) > 1 else ""
+
+    def cases(self, named: Iterable[tuple[Any, str]]) -> str:
+        """Segments with their models, as in "May and June for champion; May for challenger"."""
+        of: dict[Any, list[str]] = {}
+        for model, name in named:
+            of.setdefault(model, []).append(name)
+        return "; ".join(listing(of[model]) + self.whose(model, link="for") for model in of)
 
     def label(self, model: Any) -> Cell:
         colours = dict(zip(self.shown.models, COLOURS, strict=False))

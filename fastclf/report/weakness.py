@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from fastclf.engine.types import FloatArray
 from fastclf.plot import words
 from fastclf.report import parts
-from fastclf.report.parts import Cell, Finding, Row, Section, Table, listing, number
-from fastclf.report.subject import Subject
+from fastclf.report.parts import Cell, Finding, Row, Section, Table, number
+from fastclf.report.subject import THIN, Subject
 from fastclf.results import uncertainty
 from fastclf.results.weak import weak_segments
 
-THIN = 30  # a segment with fewer of either class is thin
 LISTED = 10
 _FEW = 20  # segments, for the worst to be named though it is not weak
 
@@ -22,6 +22,8 @@ def weak(subject: Subject) -> Iterator[Section]:
     if state.keys.height < 2 or not subject.ranked:
         return
     metric, section = words.metric(subject.lead.name), Section("weakest", f"Weak {kind}s")
+    # A rare class is thin everywhere, and says nothing about the others: each is counted apart.
+    smaller = state.sizes().min(axis=1).max(axis=0)
     with section.unless_refused():
         found = weak_segments(state, subject.lead, top=LISTED)
         section.lead = (
@@ -29,16 +31,21 @@ def weak(subject: Subject) -> Iterator[Section]:
             f"more than chance, allowing for a search of {state.keys.height:,} {kind}s."
         )
         if found.height:
-            section.lead += f" The strongest evidence comes first, and at most {LISTED} are listed."
+            section.lead += (
+                " The 95% intervals allow for that search too. "
+                f"At most {LISTED} are listed, strongest evidence first."
+            )
             section.tables.append(_table(subject, found, "on all rows"))
             section.findings.append(_weak_finding(subject, found))
+            section.notes.append(
+                f"Splitting rows by something that a model relies on can worsen {metric} by itself."
+            )
+        elif np.median(smaller) < THIN:
+            claim = f"No {kind} is clearly weaker than the whole, but most are too small to tell."
+            section.findings.append(Finding("plain", claim, _worst(subject) or section.lead))
         else:
             claim = f"No {kind} is clearly weaker than the whole."
             section.findings.append(Finding("good", claim, _worst(subject) or section.lead))
-        if found.height and subject.lead.order_only:
-            section.notes.append(
-                f"Splitting rows by something that a model relies on can lower {metric} by itself."
-            )
         if (found := _setbacks(subject)).height:
             baseline = subject.name(subject.baseline)
             caption = f"Worse than {baseline} here, though not on all rows"
@@ -46,7 +53,7 @@ def weak(subject: Subject) -> Iterator[Section]:
             section.findings.append(_setback_finding(subject, found))
     if section.tables and len(state.levels) > 1:
         section.notes.append("A slice that is weak only through one of these is left out.")
-    section.notes += _thin(subject)
+    section.notes += _thin(subject, smaller)
     yield section
 
 
@@ -90,12 +97,12 @@ def _table(subject: Subject, found: pl.DataFrame, against: str) -> Table:
 
 
 def _weak_finding(subject: Subject, found: pl.DataFrame) -> Finding:
-    first, (name, *others) = found.row(0, named=True), dict.fromkeys(_names(subject, found))
-    detail = _values(subject, first) + " on all rows."
+    rows, names = found.rows(named=True), [f"“{name}”" for name in _names(subject, found)]
+    (model, name), *others = zip(map(subject.model_of, rows), names, strict=True)
+    detail = _values(subject, rows[0]) + " on all rows."
     if others:
-        detail += f" Also weak: {listing([f'“{other}”' for other in others])}."
-    whose = subject.whose(subject.model_of(first), link="for")
-    return Finding("bad", f"“{name}” is weak{whose}.", detail)
+        detail += f" Also weak: {subject.cases(others)}."
+    return Finding("bad", f"{name} is weak{subject.whose(model, link='for')}.", detail)
 
 
 def _setback_finding(subject: Subject, found: pl.DataFrame) -> Finding:
@@ -132,14 +139,12 @@ def _worst(subject: Subject) -> str:
     )
 
 
-def _thin(subject: Subject) -> Iterator[str]:
-    """A rare class is thin everywhere, and says nothing about the others: each is counted apart."""
-    state = subject.state
-    smaller = state.sizes().min(axis=1).max(axis=0)
+def _thin(subject: Subject, smaller: FloatArray) -> Iterator[str]:
+    """`smaller` has the size of each segment's rarer class."""
     if len(thin := np.flatnonzero(smaller < THIN)):
         thinnest = thin[smaller[thin].argsort(kind="stable")[:5]]
         yield (
             f"{len(thin):,} of {len(smaller):,} {subject.kind}s have under {THIN} positives or "
             "negatives, so only a gross weakness would show in them. The thinnest: "
-            f"{'; '.join(_names(subject, state.keys[thinnest]))}."
+            f"{'; '.join(_names(subject, subject.state.keys[thinnest]))}."
         )
