@@ -151,7 +151,8 @@ def _scatter(
     out_weights: FloatArray,
     out_codes: Array,
 ) -> None:
-    keys, at = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.uint32)
+    keys = np.empty(_BATCH, np.int64)
+    tags, at = np.empty(_BATCH, np.uint32), np.empty(_BATCH, np.uint32)
     fresh = labels.itemsize == 1  # else they are tags already, from an earlier deal
     for start in range(0, len(scores), _BATCH):
         stop = start + _BATCH
@@ -161,6 +162,7 @@ def _scatter(
         # Short loops, because a store whose address is two lookups away stalls the loads after it.
         for i in range(len(batch)):
             keys[i] = unfold(int64(batch[i]), sign) ^ flip
+            tags[i] = (first_row + start + i) << 1 | label[i] if fresh else label[i]
         for i in range(len(batch)):
             at[i] = range_of[at[i]]
         for i in range(len(batch)):
@@ -168,7 +170,7 @@ def _scatter(
             to = at[i] = cursors[target]
             cursors[target] = to + 1
             _put(out_keys, to, keys[i])
-            _put(out_tags, to, (first_row + start + i) << 1 | label[i] if fresh else label[i])
+            _put(out_tags, to, tags[i])
         for i in range(len(weight)):
             _put(out_weights, at[i], weight[i])
         for i in range(len(code)):

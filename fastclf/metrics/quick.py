@@ -14,7 +14,7 @@ from fastclf.engine.keys import Scale
 from fastclf.engine.partition import copy_rows, is_one_block
 from fastclf.engine.radix import sort_rows
 from fastclf.engine.table import tally
-from fastclf.engine.types import Array, IntArray
+from fastclf.engine.types import Array
 from fastclf.inputs.numbers import LARGEST, count_outliers
 from fastclf.inputs.two_values import mark
 from fastclf.measures.ranking import ordered_pairs
@@ -24,25 +24,24 @@ _SCALES = {np.dtype(code): Scale.of(np.dtype(code)) for code in "fd"}
 
 
 @kernel
-def _load(
-    y_true: Array, scores: Array, bits: Array, sign: int, flip: int, keys: IntArray, tags: Array
-) -> bool:
-    labels = np.empty(len(y_true), np.uint8)
+def _auc(y_true: Array, scores: Array, bits: Array, sign: int, flip: int, octave: int) -> float:
+    size = len(y_true)
+    labels, keys, tags = (
+        np.empty(size, np.uint8),
+        np.empty(size, np.int64),
+        np.empty(size, np.uint32),
+    )
     ones, zeros = mark(y_true, 1, 0, labels)
     nans, infinite, _ = count_outliers(scores, -LARGEST, LARGEST)
-    copy_rows(bits, labels, sign, flip, keys, tags)
-    return ones + zeros == len(labels) and min(ones, zeros) > 0 and not nans and not infinite
-
-
-@kernel
-def _area(keys: IntArray, tags: Array, octave: int) -> float:
+    if ones + zeros < size or not ones or not zeros or nans or infinite:
+        return np.nan
     no_weights, ends = np.empty(0), np.empty(1, np.uint32)
+    ends[0] = size
+    copy_rows(bits, labels, sign, flip, keys, tags)
     sort_rows(keys, tags, no_weights, ends[:0], octave)
-    ends[0] = len(keys)
     steps, _, sums = tally(ends, keys, tags, no_weights, count_steps(ends, keys))
-    pairs = ordered_pairs(
-        steps, sums[0], sums[1], np.zeros((2, 1)), class_sums(ends, tags, no_weights)
-    )
+    totals = class_sums(ends, tags, no_weights)
+    pairs = ordered_pairs(steps, sums[0], sums[1], np.zeros((2, 1)), totals)
     return pairs[0, 0] / pairs[1, 0]
 
 
@@ -55,7 +54,4 @@ def quick_auc(y_true: Any, y_score: Any) -> float:
     if not (scale and plain and is_one_block(size)):
         return math.nan
     y_true, y_score = np.ascontiguousarray(y_true), np.ascontiguousarray(y_score)
-    keys, tags = np.empty(size, np.int64), np.empty(size, np.uint32)
-    if not _load(y_true, y_score, y_score.view(scale.bits), scale.sign, scale.flip, keys, tags):
-        return math.nan
-    return _area(keys, tags, scale.octave)
+    return _auc(y_true, y_score, y_score.view(scale.bits), scale.sign, scale.flip, scale.octave)
