@@ -128,6 +128,8 @@ def race(names, view, millions):
     """Each contestant's seconds and peak GB. All must agree."""
     found = []
     for name in names:
+        for path in Path(view).iterdir():  # or only the first would wait for the disk
+            path.read_bytes()
         code = "from benchmarks.scale import measure; "
         code += f"measure({name!r}, {str(view)!r}, {millions}e6)"
         answer, seconds, peak = json.loads(subprocess.check_output([sys.executable, "-c", code]))
@@ -148,8 +150,9 @@ def main(folder, *sizes):
     show("rows", "fastclf", "peak", "DuckDB", "peak", "ratio", "Dask, 2 workers")
     show(*["---"] * 7)
     for millions, view in views.items():
-        ours, theirs, on_dask = race(["local", "duckdb", "dask"], view, millions)
-        ratio = f"{theirs[0] / ours[0]:.1f}x"
+        *turns, on_dask = race(["local", "duckdb", "local", "duckdb", "dask"], view, millions)
+        ours, theirs = min(turns[::2]), min(turns[1::2])
+        ratio = f"{theirs[0] / ours[0]:.1f}\u00d7"
         show(f"{millions}M", *cells(*ours), *cells(*theirs), ratio, f"{on_dask[0]:.1f} s")
 
     print()
@@ -157,7 +160,7 @@ def main(folder, *sizes):
     show(*["---"] * 6)
     for millions, view in views.items():
         alone, test = race(["two_aucs", "paired"], view, millions)
-        show(f"{millions}M", *cells(*alone), *cells(*test), f"{test[0] / alone[0]:.1f}x")
+        show(f"{millions}M", *cells(*alone), *cells(*test), f"{test[0] / alone[0]:.1f}\u00d7")
 
 
 def cells(seconds, peak):
