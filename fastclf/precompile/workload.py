@@ -130,6 +130,8 @@ def drop_in(data: pl.DataFrame) -> None:
 
 
 def run() -> None:
+    """In a process of its own."""
+    warnings.simplefilter("ignore")
     for data in map(table, SIZES):
         every_dtype(data)
         every_method(data)
@@ -138,8 +140,3 @@ def run() -> None:
         every_layout(data)
         every_file(data)
         drop_in(data)
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    run()
