@@ -15,7 +15,7 @@ import numpy as np
 from fastclf.backends.runs import Lane
 from fastclf.backends.site import Handle, Record, Site
 from fastclf.engine.block import Block, Ledger
-from fastclf.engine.collapse import cut, is_counted, join, merge_ties, row_codes
+from fastclf.engine.collapse import cut, join, merge_ties, row_codes
 from fastclf.engine.keys import Scale
 from fastclf.engine.ranking import rank
 from fastclf.engine.rows import Codes, Sample
@@ -96,7 +96,7 @@ def settle(scale: Scale, slices: dict[int, Block]) -> Record:
     labels, carried = rows.labels.astype(np.uint8), (rows.payloads, rows.frequencies)
     ranking = rank(Sample(labels, rows.keys, scale.of_keys, rows.weights, codes, *carried))
     ledger = Ledger(ranking.codes + low, np.array(ranking.totals))
-    summary = Summary(ledger, ranking.rows, is_counted(rows))
+    summary = Summary(ledger, ranking.rows, rows.counted)
     return {BLOCKS: ranking.blocks, SUMMARY: summary, SLICES: sizes}
 
 

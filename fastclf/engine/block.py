@@ -72,6 +72,11 @@ class Block(NamedTuple):
         return row_of(self.tags)
 
     @property
+    def counted(self) -> bool:
+        """Whether each unit of weight is one observation."""
+        return self.frequencies or not len(self.weights)
+
+    @property
     def copies(self) -> FloatArray:
         """How many observations each row stands for. Empty if that is always one."""
         return self.weights if self.frequencies else self.payloads.get(COPIES, self.weights[:0])

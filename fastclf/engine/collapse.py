@@ -70,11 +70,6 @@ def row_codes(block: Block) -> Array:
     return np.repeat(block.ledger.codes, lengths(block.ends))
 
 
-def is_counted(block: Block) -> bool:
-    """Whether each unit of weight is one observation."""
-    return block.frequencies or not len(block.weights)
-
-
 def cut(block: Block, start: int, stop: int) -> Block:
     """Some consecutive rows, at least one."""
     first, last = block.ends.searchsorted(np.array([start, stop - 1], np.uint32), "right")
@@ -94,7 +89,7 @@ def join(blocks: Sequence[Block]) -> Block:
         pairs = zip(columns, blocks, strict=True)
         return np.concatenate([c if len(c) else np.ones(len(block.keys)) for c, block in pairs])
 
-    counted, weights = all(map(is_counted, blocks)), or_ones([b.weights for b in blocks])
+    counted, weights = all(b.counted for b in blocks), or_ones([b.weights for b in blocks])
     payloads = {
         name: np.concatenate([block.payloads[name] for block in blocks])
         for name in blocks[0].payloads
@@ -132,7 +127,7 @@ def merge_ties(block: Block) -> Block:
 
     payloads = {name: merged(values) for name, values in block.payloads.items() if name != COPIES}
     ends, keys, pos, neg = table.steps
-    if not is_counted(block):
+    if not block.counted:
         # Rows of unequal weight vary as much as (sum w)^2 / sum(w^2) equal ones (Kish).
         squares = np.square(block.weights / table.by_row(pos, neg))
         payloads[COPIES] = 1 / merged(block.per_copy(squares))
@@ -144,7 +139,7 @@ def merge_ties(block: Block) -> Block:
         block.ledger,
         block.steps,
         payloads,
-        is_counted(block),
+        block.counted,
     )
 
 

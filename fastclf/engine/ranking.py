@@ -234,7 +234,7 @@ class MemoryRanking(StitchedRanking):
 
     @property
     def counted(self) -> bool:
-        return self.blocks[0].frequencies or not len(self.blocks[0].weights)
+        return self.blocks[0].counted
 
 
 def rank(sample: Sample) -> MemoryRanking:

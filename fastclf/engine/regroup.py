@@ -4,6 +4,7 @@ A stable partition keeps each new segment in score order. It is done a block at 
 whenever a question is asked, so a split costs no memory beyond the codes.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,6 +15,7 @@ import numpy as np
 from fastclf.engine import cells as crossing
 from fastclf.engine import partition, threads
 from fastclf.engine.block import Block, Ledger, count_steps
+from fastclf.engine.collapse import cut, recoded
 from fastclf.engine.narrow import MAX_CODES, SortedCodes
 from fastclf.engine.ranking import MemoryRanking, Ranking
 from fastclf.engine.reduction import Columns, Partial, Reduction, merge_each
@@ -206,13 +208,7 @@ def as_blocks(rows: Block, ends: IntArray) -> list[Block]:
         rest = rows.keys[last : ends[ends.searchsorted(last, "right")]]
         bounds.append(last + int(rest.searchsorted(rest[0], "right")))
 
-    def block(index: int) -> Block:
-        start, stop = bounds[index : index + 2]
-        first, last = ends.searchsorted((start, stop - 1), "right")
-        pieces = (np.minimum(ends[first : last + 1], stop) - start).astype(np.uint32)
-        codes, at = np.arange(first, last + 1, dtype=np.uint32), slice(start, stop)
-        payloads = {name: column[at] for name, column in rows.payloads.items()}
-        columns = rows.keys[at], rows.tags[at], rows.weights[at]
-        return Block.of(*columns, pieces, codes, payloads, rows.frequencies)
-
-    return threads.run(block, range(len(bounds) - 1), size)
+    whole = recoded(
+        rows._replace(ends=ends.astype(np.uint32)), np.arange(len(ends), dtype=np.uint32)
+    )
+    return threads.run(lambda span: cut(whole, *span), [*itertools.pairwise(bounds)], size)

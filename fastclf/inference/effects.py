@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastclf.engine.block import Block, class_sums
-from fastclf.engine.collapse import is_counted, merge_ties
+from fastclf.engine.collapse import merge_ties
 from fastclf.engine.jit import kernel
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Fold
@@ -82,7 +82,7 @@ def _block_sums(block: Block, values: FloatArray) -> FloatArray:
 
 def _as_in_parts(block: Block) -> Block:
     """Tied rows of one class count as so many equal ones, which is all that parts keep of them."""
-    return block if is_counted(block) else merge_ties(block)
+    return block if block.counted else merge_ties(block)
 
 
 def _own_sums(influence: Influence, table: Table) -> FloatArray:

@@ -8,7 +8,7 @@ import polars as pl
 from fastclf.engine import threads
 from fastclf.engine.types import Array
 from fastclf.errors import InputError
-from fastclf.inputs import numbers
+from fastclf.inputs import foreign, numbers
 from fastclf.inputs.columns import Column, as_column
 from fastclf.inputs.request import Request
 
@@ -29,11 +29,11 @@ def class_columns(values: Any, request: Request) -> dict[str, Column]:
 def as_matrix(values: Any, request: Request) -> Array:
     """From a 2-d array, or a column of arrays or lists. A missing score is NaN."""
     (name,), classes = request.scores, len(request.classes)
-    if hasattr(values, "iloc") and values.ndim == 1:  # pandas keeps an object in each row
+    if foreign.is_pandas(values):  # pandas keeps an object in each row
         values = pl.Series(
             [row if row is None else np.asarray(row).tolist() for row in values], strict=False
         )
-    elif hasattr(values, "null_count") and hasattr(values, "type"):  # PyArrow
+    elif foreign.is_arrow(values):
         values = pl.Series(values)
     if isinstance(values, pl.Series) and isinstance(values.dtype, pl.List | pl.Array):
         is_list = values.dtype == pl.List

@@ -20,6 +20,8 @@ _BITS = 16  # of a quantile, settled by each pass
 
 def survey(keys: KeyBatches, spans: list[Span]) -> list[tuple[int, int, int]]:
     """The least and the greatest key in each span, and how many keys it has."""
+    if not spans:
+        return []
     found = np.array(_scan(keys, _within, spans) or [[(WORST_KEY, BEST_KEY, 0)] * len(spans)])
     columns = found[..., 0].min(axis=0), found[..., 1].max(axis=0), found[..., 2].sum(axis=0)
     return list(zip(*(column.tolist() for column in columns), strict=True))

@@ -50,10 +50,10 @@ def find_ranges(
     starts = Counter([low, *quantiles.select(keys, (low, high), ranks)])
     # A value that fills a whole quantile gets a range to itself.
     above = [(key + 1, high) for key, times in starts.items() if times > 1 and key < high]
-    edges = sorted({*starts, *(least for least, _, _ in _survey(keys, above))})[1:]
+    edges = sorted({*starts, *(least for least, _, _ in quantiles.survey(keys, above))})[1:]
     bounds = _values(edges, dtype)
     if bounds.dtype.is_float():
-        below = [key for _, key, _ in _survey(keys, [(low, edge - 1) for edge in edges])]
+        below = [key for _, key, _ in quantiles.survey(keys, [(low, edge - 1) for edge in edges])]
         texts = [*map(_roundest, bounds.to_numpy(), _values(below, dtype).to_numpy())]
     else:
         texts = as_text(bounds).to_list()
@@ -68,10 +68,6 @@ def as_text(values: pl.Series) -> pl.Series:
     if values.dtype == pl.Duration:
         return values.dt.to_string("polars")
     return values.cast(pl.String)
-
-
-def _survey(keys: quantiles.KeyBatches, spans: list[quantiles.Span]) -> list[tuple[int, int, int]]:
-    return quantiles.survey(keys, spans) if spans else []
 
 
 def _are_few(keys: quantiles.KeyBatches) -> bool:

@@ -81,9 +81,7 @@ class Request:
     group: str | None = None
     slices: tuple[tuple[Key, ...], ...] = ()
     slice_bins: int = 5
-    cuts: Mapping[str, Slicer] | None = (
-        None  # by slice column, once they are settled for all batches
-    )
+    cuts: Mapping[str, Slicer] | None = None  # by slice column, once settled for all batches
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ["raise", "drop"])

@@ -20,10 +20,7 @@ MAX_CROSSED = 200  # features, which make that many slicings
 
 def parse_keys(value: Any, option: str) -> tuple[Key, ...]:
     """One column name or expression, or several."""
-    if value is None:
-        return ()
-    several = isinstance(value, Iterable) and not isinstance(value, str | pl.Expr)
-    keys = tuple(_key(item, option) for item in (value if several else [value]))
+    keys = tuple(_key(item, option) for item in _items(value))
     names = [key.name for key in keys]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{option} names {repeated[0]!r} twice. Name each once.")
@@ -32,10 +29,7 @@ def parse_keys(value: Any, option: str) -> tuple[Key, ...]:
 
 def parse_slices(value: Any) -> tuple[tuple[Key, ...], ...]:
     """Each slicing's keys. An item is a name, an expression, or a tuple of them to cross."""
-    if value is None:
-        return ()
-    several = isinstance(value, Iterable) and not isinstance(value, str | pl.Expr)
-    slicings = tuple(parse_keys(item, "slices") for item in (value if several else [value]))
+    slicings = tuple(parse_keys(item, "slices") for item in _items(value))
     if len(slicings) > MAX_SLICINGS:
         raise InputError(f"At most {MAX_SLICINGS:,} slicings are allowed, not {len(slicings):,}.")
     seen: set[frozenset[str]] = set()
@@ -69,6 +63,15 @@ def all_crosses(features: Any, depth: int) -> list[tuple[Any, ...]]:
             "Search at depth 1 first, and cross those that matter."
         )
     return [cross for size in range(depth) for cross in itertools.combinations(keys, size + 1)]
+
+
+def _items(value: Any) -> Iterable[Any]:
+    """None, one or several, as several."""
+    if value is None:
+        return ()
+    return (
+        value if isinstance(value, Iterable) and not isinstance(value, str | pl.Expr) else [value]
+    )
 
 
 def _key(item: Any, option: str) -> Key:

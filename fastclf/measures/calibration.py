@@ -21,7 +21,7 @@ MAX_WIDTH_BINS = 10_000
 def _squares(table: Table) -> tuple[FloatArray, FloatArray]:
     """Each step's squared weights by class, over the segment's weight so that none overflows."""
     block, total = table.block, table.totals.sum(axis=0)
-    if block.frequencies or not len(block.weights):
+    if block.counted:
         return table.steps.pos / table.spread(total), table.steps.neg / table.spread(total)
     squares = block.weights / total.repeat(lengths(block.ends)) * block.weights
     steps = table.tally(block.per_copy(squares))

@@ -91,7 +91,7 @@ def _squared_shares(table: Table) -> Columns:
 
 def _rank_sums(table: Table, k: int) -> FloatArray:
     block, before = table.block, table.before
-    if len(block.weights) and not block.frequencies:  # ranks count rows, whatever they weigh
+    if not block.counted:  # ranks count rows, whatever they weigh
         ends, _, pos, neg = table.tally(block.copies)
         rows = class_sums(block.ends, block.tags, block.copies).sum(axis=0)
         before = before * divide(rows, block.ledger.sums.sum(axis=0))

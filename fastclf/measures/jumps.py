@@ -44,10 +44,8 @@ def bias(
 def _jumps(formula: Formula, point: RateBound, chosen: Selection, ranking: Ranking) -> FloatArray:
     """The plausible moves of the threshold, in the value, less the part that its variance knows."""
     slopes = slopes_of(formula, chosen.confusion)
-    worth, (_, radius, entering) = (
-        slopes[:2] - slopes[2:],
-        entering_at(point, chosen.confusion, ranking),
-    )
+    worth = slopes[:2] - slopes[2:]
+    _, radius, entering = entering_at(point, chosen.confusion, ranking)
     std_error = np.nan_to_num(np.abs((worth * entering).sum(axis=0)) * radius / NEAR)
     if point.rate == "precision":  # it can linger near its bound
         meets = partial(_meets_precision, point.bound, unit_weights(ranking))

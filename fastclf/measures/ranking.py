@@ -152,15 +152,15 @@ def _widest_gap(
     return out
 
 
-def _gap(c: Confusion) -> FloatArray:
+def ks_gap(c: Confusion) -> FloatArray:
     return np.abs(confusion.youden(c))
 
 
 def _at_peak(_: Columns, ranking: Ranking) -> Influence:
     """To first order the peak does not move, and KS varies as Youden's index does there."""
-    peak = selection(ranking.reduce(Best(_gap, tolerance=ROUNDING, floor=1.0)))
+    peak = selection(ranking.reduce(Best(ks_gap, tolerance=ROUNDING, floor=1.0)))
     cutoff = Cutoff.through(peak.key, peak.real)
-    return partial(slopes.at_cutoff, slopes.slopes_of(_gap, peak.confusion), cutoff)
+    return partial(slopes.at_cutoff, slopes.slopes_of(ks_gap, peak.confusion), cutoff)
 
 
 def _squared_steps(table: Table) -> Columns:

@@ -1,6 +1,5 @@
 """Curves, with scikit-learn's end points and orderings."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,10 @@ from fastclf.engine.table import Confusion, Table
 from fastclf.engine.types import Array, BoolArray, FloatArray
 from fastclf.errors import InputError, warn
 from fastclf.measures import confusion
+from fastclf.measures.best import Formula
 from fastclf.metrics.conventions import as_scores, warn_undefined
 from fastclf.metrics.sorting import sort
 from fastclf.metrics.targets import Target, as_target
-
-Formula = Callable[[Confusion], FloatArray]
 
 
 def _columns(

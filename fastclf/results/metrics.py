@@ -20,7 +20,7 @@ MAX_NAME = 240  # MLflow takes 250 characters
 
 def metrics(state: State, names: Sequence[str] = ()) -> pl.DataFrame:
     measures, whole = state.measures(names), not state.findings.fractional
-    grouped = {m.name: m.recipe for m in measures if m.recipe.group_weights}
+    grouped = {m.name: m.recipe for m in measures if m.over_groups}
     plain = {m.name: m.recipe for m in measures if m.name not in grouped}
 
     def lines(ranking: Ranking) -> Lines:

@@ -109,8 +109,8 @@ class State:
             self.require_labels(repr(measure.name))
             if measure.metric.family == "probability":
                 self.check_probabilities(measure.name)
-            if measure.by_amount and self.request.amount is None:
-                raise InputError(f"{measure.name!r} needs a column of amounts. Pass amount=.")
+            if measure.by_amount:
+                self.require_amounts(repr(measure.name))
             if measure.cuts_overall:
                 self.check_poolable()
             if measure.over_groups and self.request.group is None:
@@ -123,6 +123,10 @@ class State:
                 f"{use} needs labels, and this evaluation has none. Pass label=. "
                 "Without it, only stability and bands can be asked."
             )
+
+    def require_amounts(self, use: str) -> None:
+        if self.request.amount is None:
+            raise InputError(f"{use} needs a column of amounts. Pass amount=.")
 
     def why_no_probabilities(self, use: str = "Calibration") -> str | None:
         return self.findings.why_no_probabilities(self.request, use)

@@ -10,9 +10,10 @@ from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Collect, Columns
 from fastclf.engine.table import Confusion, Table
 from fastclf.engine.types import FloatArray, IntArray
-from fastclf.measures import best, confusion
+from fastclf.measures import best
 from fastclf.measures.bins import SLACK
 from fastclf.measures.lines import Lines, Scores
+from fastclf.measures.ranking import ks_gap
 from fastclf.results import curves, frames
 from fastclf.results.state import State
 
@@ -21,7 +22,7 @@ def widest_gap(state: State, rates: Mapping[str, str]) -> pl.DataFrame:
     """`threshold` and the confusion metrics `rates` at the exact KS point."""
 
     def lines(ranking: Ranking) -> Lines:
-        chosen, _ = best.best_threshold(best.Best(_gap), ranking)
+        chosen, _ = best.best_threshold(best.Best(ks_gap), ranking)
         values = {column: curves.rate(name)(chosen.confusion) for column, name in rates.items()}
         return Lines({"threshold": Scores(ranking.scale.decode(chosen.key), chosen.real), **values})
 
@@ -51,10 +52,6 @@ def for_targets(state: State, grid: int) -> pl.DataFrame:
         return Lines({"threshold": Scores(ranking.scale.decode(keys)), "tp": tp, "fp": fp})
 
     return frames.each(state, lines)
-
-
-def _gap(c: Confusion) -> FloatArray:
-    return np.abs(confusion.youden(c))
 
 
 def _of_block(grid: int, table: Table) -> Columns:

@@ -58,7 +58,7 @@ def best_threshold(state: State, objective: str | Payoff) -> pl.DataFrame:
     state.require_labels("best_threshold")
     if isinstance(objective, Payoff):
         if objective.by_amount:
-            _require_amounts(state, "A payoff by amount")
+            state.require_amounts("A payoff by amount")
         search = partial(best.best_payoff, objective)
     elif lookup(objective).family == "amount":
         raise InputError(
@@ -80,13 +80,8 @@ def _rate(state: State, name: str) -> Metric:
     metric = lookup(name)
     if metric.family != "amount" or "@" in name:
         return confusion_formula(name, "A table of thresholds")
-    _require_amounts(state, repr(name))
+    state.require_amounts(repr(name))
     return metric
-
-
-def _require_amounts(state: State, use: str) -> None:
-    if state.request.amount is None:
-        raise InputError(f"{use} needs a column of amounts. Pass amount=.")
 
 
 def _at_point(
