@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastclf.engine.jit import kernel
+from fastclf.engine.jit import int64, kernel
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Fold
 from fastclf.engine.table import Table, lengths
@@ -13,14 +13,14 @@ from fastclf.measures.bins import Bins
 from fastclf.measures.probability import logit
 
 MAX_PASSES = 100
-SETTLED = 1e-10  # a fall in the loss, relatively, after which the next would be only rounding
+SETTLED = 1e-7  # a fall in the loss, relatively, after which the line is good to nine digits
 _NOISE = 1e-6  # a rise in the loss that may be only rounding, since it is taken in float32
 
 
 def calibration_line(ranking: Ranking, bins: Bins) -> tuple[FloatArray, FloatArray]:
     """The slope and the intercept. They are NaN where the classes do not overlap, as none is best.
 
-    Each pass over the rows takes one of Newton's steps in all segments that have yet to settle,
+    Each pass over the rows takes one step in all segments that have yet to settle,
     or halves a step that made the loss rise. A line is its height at `centre`, and its slope.
     `bins`, whose first extra is the expected positives, only say where to start.
     """
@@ -33,10 +33,9 @@ def calibration_line(ranking: Ranking, bins: Bins) -> tuple[FloatArray, FloatArr
         if not active.any():
             break
         sums = ranking.reduce(Fold(_derivatives, (active, centre, line)))
-        loss, g0, g1, h00, h01, h11 = np.array(sums) / weight
+        loss, *derivatives = np.array(sums) / weight
         with np.errstate(all="ignore"):
-            step = np.array([h11 * g0 - h01 * g1, h00 * g1 - h01 * g0]) / (h00 * h11 - h01 * h01)
-            fall = g0 * step[0] + g1 * step[1]
+            step, fall = _step(*derivatives)
             better = active & (loss <= last_loss + _NOISE) & np.isfinite(fall) & (fall >= 0)
             last_line, last_loss = (
                 np.where(better, line, last_line),
@@ -48,6 +47,23 @@ def calibration_line(ranking: Ranking, bins: Bins) -> tuple[FloatArray, FloatArr
         active = active & ~settled
     height, slope = fitted
     return slope, height - slope * centre
+
+
+def _step(*derivatives: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Newton's step, and twice the fall in the loss that it promises.
+
+    Near the end it is corrected by the third derivatives (Chebyshev), which saves a pass.
+    """
+    g0, g1, h0, h1, h2, t0, t1, t2, t3 = derivatives
+
+    def solve(first: FloatArray, second: FloatArray) -> FloatArray:
+        return np.array([h2 * first - h1 * second, h0 * second - h1 * first]) / (h0 * h2 - h1 * h1)
+
+    step = a, b = solve(g0, g1)
+    aa, ab, bb = a * a / 2, a * b, b * b / 2
+    bend = solve(t0 * aa + t1 * ab + t2 * bb, t1 * aa + t2 * ab + t3 * bb)
+    is_near = np.abs(bend).sum(axis=0) < np.abs(step).sum(axis=0) / 2
+    return np.where(is_near, step - bend, step), g0 * a + g1 * b
 
 
 def _first_guess(bins: Bins, centre: FloatArray) -> FloatArray:
@@ -91,19 +107,19 @@ def _extremes(
     ends: Array, scores: FloatArray, pos: FloatArray, neg: FloatArray, never: float, always: float
 ) -> FloatArray:
     """The highest uncertain score of each class; then the lowest, negated."""
-    out, start = np.empty((4, len(ends))), np.uint32(0)
+    out, start = np.empty((4, len(ends))), 0
     for s in range(len(ends)):
-        top_pos = top_neg = -np.inf
-        low_pos = low_neg = np.inf
-        for i in range(start, ends[s]):
-            x = scores[i]
-            if never < x < always:
-                top_pos = max(top_pos, x if pos[i] else -np.inf)
-                top_neg = max(top_neg, x if neg[i] else -np.inf)
-                low_pos = min(low_pos, x if pos[i] else np.inf)
-                low_neg = min(low_neg, x if neg[i] else np.inf)
-        out[0, s], out[1, s], out[2, s], out[3, s] = top_pos, top_neg, -low_pos, -low_neg
-        start = ends[s]
+        stop = int64(ends[s])
+        for side in range(2):
+            weights = neg if side else pos
+            first, last = start, stop - 1  # the steps are in order, so only the ends are looked at
+            while first < stop and not (weights[first] and never < scores[first] < always):
+                first += 1
+            while last > first and not (weights[last] and never < scores[last] < always):
+                last -= 1
+            out[side, s] = max(scores[first], scores[last]) if first < stop else -np.inf
+            out[2 + side, s] = -min(scores[first], scores[last]) if first < stop else -np.inf
+        start = stop
     return out
 
 
@@ -112,7 +128,7 @@ def _derivatives(
 ) -> FloatArray:
     own = table.segments
     if not active[own].any():
-        return np.zeros((6, len(table.block.ends)))
+        return np.zeros((10, len(table.block.ends)))
     (ends, _, pos, neg), x = table.steps, _logits(table) - table.spread(centre[own])
     used = np.isfinite(x) & table.spread(active[own])
     if not used.all():
@@ -136,21 +152,24 @@ def _sum_derivatives(
     pos: FloatArray,
     neg: FloatArray,
 ) -> FloatArray:
-    """The log loss, and the gradient and the Hessian of the likelihood in height and slope.
+    """The log loss, then the likelihood's 2 first, 3 second and 4 third derivatives.
 
     `odds` are those of the less likely class, and `least_loss` is the loss of the likelier.
     """
-    out, start = np.empty((6, len(ends))), np.uint32(0)
+    out, start = np.empty((10, len(ends))), np.uint32(0)
     for s in range(len(ends)):
-        loss = g0 = g1 = h00 = h01 = h11 = 0.0
+        loss = g0 = g1 = h0 = h1 = h2 = t0 = t1 = t2 = t3 = 0.0
         for i in range(start, ends[s]):
             likelier, weight = 1 / (1 + odds[i]), pos[i] + neg[i]
             rarer = odds[i] * likelier
             p, q, wrong = (likelier, rarer, neg[i]) if z[i] > 0 else (rarer, likelier, pos[i])
             residual, variance = pos[i] * q - neg[i] * p, weight * p * q
+            skew, x1, x2 = variance * (q - p), x[i], x[i] * x[i]
             loss += weight * least_loss[i] + wrong * abs(z[i])
-            g0, g1 = g0 + residual, g1 + residual * x[i]
-            h00, h01, h11 = h00 + variance, h01 + variance * x[i], h11 + variance * x[i] * x[i]
-        out[0, s], out[1, s], out[2, s] = loss, g0, g1
-        out[3, s], out[4, s], out[5, s], start = h00, h01, h11, ends[s]
+            g0, g1 = g0 + residual, g1 + residual * x1
+            h0, h1, h2 = h0 + variance, h1 + variance * x1, h2 + variance * x2
+            t0, t1, t2, t3 = t0 + skew, t1 + skew * x1, t2 + skew * x2, t3 + skew * x2 * x1
+        for k, total in enumerate((loss, g0, g1, h0, h1, h2, t0, t1, t2, t3)):
+            out[k, s] = total
+        start = ends[s]
     return out
