@@ -90,31 +90,6 @@ def _own_sums(influence: Influence, table: Table) -> FloatArray:
     return _block_sums(block, by_row(table, influence, block))
 
 
-def weight_gap_at_like_scores(ranking: Ranking) -> FloatArray:
-    """The log of a negative's weight over a positive's, where the classes' scores overlap."""
-    logs, rows = np.reshape(ranking.reduce(Fold(_overlapping_weights)), (2, 2, -1))
-    positive, negative = logs / rows
-    gap: FloatArray = negative - positive
-    return gap
-
-
-@np.errstate(all="ignore")
-def _overlapping_weights(table: Table) -> FloatArray:
-    block = _as_in_parts(table.block)
-    rows = by_row(table, _overlap, block)[:, 0] * (block.copies if len(block.copies) else 1)
-    terms = rows * np.log(block.per_copy(block.weights)), rows
-    return np.concatenate([class_sums(block.ends, block.tags, finite(term)) for term in terms])
-
-
-def _overlap(table: Table) -> tuple[FloatArray, FloatArray]:
-    """Greatest where a step has much of both classes above it, and of both below."""
-    (_, _, pos, neg), c = table.steps, table.confusion
-    positives, negatives = map(table.spread, table.totals)
-    among_positives = (c.tp - pos / 2) / positives * ((c.fn + pos / 2) / positives)
-    among_negatives = (c.fp - neg / 2) / negatives * ((c.tn + neg / 2) / negatives)
-    return among_positives * among_negatives, among_positives * among_negatives
-
-
 def cell_sums(segments: int, sides: Sequence[Cells]) -> FloatArray:
     """The `CellSums` of the first side's effects, less any second's on the same rows."""
     numbers, _, pos, neg = sides[0]

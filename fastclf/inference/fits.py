@@ -20,6 +20,7 @@ from fastclf.measures import Measure, slopes
 from fastclf.measures.best import apply
 from fastclf.measures.points import Overall, RateBound
 from fastclf.measures.registry import Influence
+from fastclf.measures.sampling import gap_in_overlap, weight_gap
 from fastclf.measures.steps import by_step, effective_sizes, finite
 
 
@@ -46,20 +47,10 @@ class Units:
         return Sizes(sums.present, finite(1 / sums.by_class))
 
     def weight_change(self, sides: Sequence[Side]) -> FloatArray:
-        """How much heavier each class's rows would be in the other class, beyond mere chance.
-
-        Positives are also light if all high scores were sampled and few low ones, and then an
-        unseen one is heavy. So a gap between the classes counts only as far as it holds at like
-        scores.
-        """
-        number, effective = self.rows
-        positive, negative = np.log(self.ranking.totals / number)
-        chance = 2 * np.sqrt(np.maximum(1 / effective - 1 / number, 0).sum(axis=0))
-        sure = finite(negative - positive - (negative - positive).clip(-chance, chance))
-        for side in sides if np.abs(sure).max() > ROUNDING else ():
-            local = effects.weight_gap_at_like_scores(side.ranking)
-            sure = np.median([0 * sure, sure, np.where(np.isfinite(local), local, sure)], axis=0)
-        return np.exp([sure, -sure])
+        """How much heavier each class's rows would be in the other class."""
+        at_like_scores = (gap_in_overlap(side.ranking) for side in sides)
+        gap = weight_gap(self.ranking, self.rows.effective, at_like_scores)
+        return np.exp([-gap, gap])
 
     def cluster_sums(self, sides: Sequence[Side]) -> CellSums:
         assert self.clustering is not None

@@ -3,10 +3,14 @@
 Weights are sampling weights: each variance is the textbook's, times a design effect.
 """
 
+from functools import partial
+
 import numpy as np
 
+from fastclf.engine.jit import kernel
 from fastclf.engine.ranking import Ranking
-from fastclf.engine.table import Table, lengths
+from fastclf.engine.reduction import Fold
+from fastclf.engine.table import Table
 from fastclf.engine.types import Array, FloatArray
 from fastclf.errors import InputError
 from fastclf.measures.bins import DECILES, Bins, ByScore, ByWeight, quantiles
@@ -14,74 +18,66 @@ from fastclf.measures.cuts import Cutoff
 from fastclf.measures.lines import Lines, as_counts
 from fastclf.measures.logistic import calibration_line
 from fastclf.measures.probability import expected, expit, logit, probabilities
+from fastclf.measures.sampling import UnitWeights
 
 MAX_WIDTH_BINS = 10_000
 
 
-def _squares(table: Table) -> tuple[FloatArray, FloatArray]:
-    """Each step's squared weights by class, over the segment's weight so that none overflows."""
-    block, total = table.block, table.totals.sum(axis=0)
-    if block.counted:
-        return table.steps.pos / table.spread(total), table.steps.neg / table.spread(total)
-    squares = block.weights / total.repeat(lengths(block.ends)) * block.weights
-    steps = table.tally(block.per_copy(squares))
-    return steps.pos, steps.neg
+def _units(ranking: Ranking) -> UnitWeights | None:
+    return None if ranking.counted else UnitWeights.of(ranking)
 
 
-def _extras(table: Table) -> FloatArray:
-    return np.vstack([expected(table), *_squares(table)])
+def _stakes(pos: FloatArray, neg: FloatArray, predicted: FloatArray) -> FloatArray:
+    """How much each class's unit counts: as that class is predicted or seen, and never quite 0."""
+    weight = pos + neg
+    return np.array([predicted + pos, weight - predicted + neg]) + 1e-9 * weight
 
 
-def _extras_for_tests(table: Table) -> FloatArray:
-    """With Spiegelhalter's sum of residuals, each times 1 - 2p, and its variance."""
-    (_, keys, pos, neg), p = table.steps, probabilities(table)
-    q = expit(-table.scale.numbers(keys)) if table.scale.logits else 1 - p
-    predicted, tilt = (pos + neg) * p, q - p
-    excess, variance = (pos * q - neg * p) * tilt, predicted * q * tilt * tilt
-    return np.array([predicted, *_squares(table), excess, variance])
+def _extras(units: UnitWeights | None, table: Table) -> FloatArray:
+    """The expected positives. With weights, also each class's unit times its stake."""
+    predicted, (_, _, pos, neg) = expected(table), table.steps
+    if units is None:
+        return predicted
+    return np.vstack([predicted, _stakes(pos, neg, predicted[0]) * units.by_step(table)])
 
 
-def effective_rows(bins: Bins, rate: FloatArray, ranking: Ranking) -> FloatArray:
-    """How many equal rows would tell as well whether each bin's response rate is `rate`.
-
-    A class's *unit* is its squared weights over its weight (Kish). Each class has its own, since
-    weights may depend on the label, as they do once negatives are sampled down. But a few rows
-    often lack the heaviest weights, so no unit is less than the other class's implies.
-    """
-    _, _, pos, neg, (_, pos_squares, neg_squares, *_) = bins
+def effective_rows(bins: Bins, rate: FloatArray) -> FloatArray:
+    """How many equal rows would tell as well whether each bin's response rate is `rate`."""
+    _, _, pos, neg, (predicted, *staked) = bins
+    if not staked:
+        return pos + neg
     with np.errstate(all="ignore"):
-        mean_pos, mean_neg = np.divide(ranking.totals, ranking.sizes)[..., np.newaxis]
-        ratio = np.nan_to_num(mean_pos / mean_neg, nan=1)
-        seen_pos, seen_neg = pos_squares / pos, neg_squares / neg
-        pos_unit = np.where(
-            pos > 0, np.fmax(seen_pos, seen_neg * ratio.clip(0, 1)), seen_neg * ratio
-        )
-        neg_unit = np.where(neg > 0, np.fmax(seen_neg, seen_pos / ratio.clip(1)), seen_pos / ratio)
+        pos_unit, neg_unit = staked / _stakes(pos, neg, predicted)
         return _shares(bins) / ((1 - rate) * pos_unit + rate * neg_unit)
 
 
 def calibration_bins(ranking: Ranking, count: int | None, equal_width: bool) -> Bins:
     """The first extra is the expected positives. Equal-width bins include their lower edge."""
+    extras = partial(_extras, _units(ranking))
     if not equal_width:
-        return quantiles(ranking, count, _extras)
+        return quantiles(ranking, count, extras)
     count = count or DECILES
     if count > MAX_WIDTH_BINS:
         raise InputError(f"At most {MAX_WIDTH_BINS:,} equal-width bins are allowed, not {count:,}.")
     edges = np.arange(count - 1, 0, -1) / count
     cutoff = Cutoff.at(ranking.scale, (logit(edges) if ranking.scale.logits else edges).tolist())
-    return ByScore(cutoff.keys[np.newaxis], _extras).run(ranking)
+    return ByScore(cutoff.keys[np.newaxis], extras).run(ranking)
 
 
 def tests(ranking: Ranking, count: int, whole: bool) -> Lines:
     from scipy import special
 
-    bins = ByWeight.equal(count, split=False, extras=_extras_for_tests).run(ranking)
+    units = _units(ranking)
+    binning = ByWeight.equal(count, split=False, extras=partial(_extras, units))
+    of_bins, of_brier = ranking.partials([binning, Fold(_brier_excess, (units,))])
+    bins, (excess, variance) = binning.bins(of_bins.columns), of_brier.columns
     (observed, negatives), predicted = ranking.totals, bins.extras[0].sum(axis=1)
     weight = observed + negatives
     with np.errstate(all="ignore"):  # empty bins are NaN throughout, and take no part
         mean = np.minimum(bins.extras[0] / (bins.pos + bins.neg), 1)
-        rows = effective_rows(bins, mean, ranking)
-        z, all_rows = _spiegelhalter(bins, rows), _segment_rows(bins, mean, rows)
+        rows = effective_rows(bins, mean)
+        all_rows = _segment_rows(bins, mean, rows)
+        z = np.where(variance > 0, excess / np.sqrt(variance) / np.sqrt(weight), np.nan)
         chi_squared, freedom = _hosmer_lemeshow(bins, mean, rows)
     events, mean_score = all_rows * (observed / weight), np.minimum(predicted / weight, 1)
     slope, intercept = calibration_line(ranking, bins)
@@ -112,10 +108,34 @@ def _segment_rows(bins: Bins, mean: FloatArray, rows: FloatArray) -> FloatArray:
     return np.nansum(stakes, axis=1) / np.nansum(stakes * shares / rows, axis=1)
 
 
-def _spiegelhalter(bins: Bins, rows: FloatArray) -> FloatArray:
-    (*_, excess, variance), weights, shares = bins.extras, bins.pos + bins.neg, _shares(bins)
-    noise = np.nansum(variance / weights * np.square(shares) / rows, axis=1)
-    return np.where(noise > 0, excess.sum(axis=1) / weights.sum(axis=1) / np.sqrt(noise), np.nan)
+def _brier_excess(table: Table, units: UnitWeights | None) -> FloatArray:
+    (ends, keys, pos, neg), p = table.steps, probabilities(table)
+    q = expit(-table.scale.numbers(keys)) if table.scale.logits else 1 - p
+    by_step = np.empty((2, 0)) if units is None else units.by_step(table)
+    return _sum_excess(ends, pos, neg, p, q, by_step, table.totals)
+
+
+@kernel
+def _sum_excess(
+    ends: Array,
+    pos: FloatArray,
+    neg: FloatArray,
+    p: FloatArray,
+    q: FloatArray,
+    units: FloatArray,
+    totals: FloatArray,
+) -> FloatArray:
+    """Spiegelhalter's sum of residuals, each times q - p, and its variance over the weight."""
+    out, start = np.empty((2, len(ends))), np.uint32(0)
+    for s in range(len(ends)):
+        excess, variance, one_row = 0.0, 0.0, 1 / (totals[0, s] + totals[1, s])
+        for i in range(start, ends[s]):
+            unit = q[i] * units[0, i] + p[i] * units[1, i] if units.size else one_row
+            tilt = q[i] - p[i]
+            excess += (pos[i] * q[i] - neg[i] * p[i]) * tilt
+            variance += (pos[i] + neg[i]) * p[i] * q[i] * tilt * tilt * unit
+        out[0, s], out[1, s], start = excess, variance, ends[s]
+    return out
 
 
 def _hosmer_lemeshow(bins: Bins, mean: FloatArray, rows: FloatArray) -> tuple[FloatArray, Array]:

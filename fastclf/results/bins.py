@@ -61,9 +61,8 @@ def calibration(
         filled = np.nonzero(weights)
         with np.errstate(invalid="ignore"):
             rates = found.pos / weights
-        lower, upper = bounds.wilson(
-            rates[filled], z_squared / effective_rows(found, rates, ranking)[filled]
-        )
+        rows = effective_rows(found, rates)
+        lower, upper = bounds.wilson(rates[filled], z_squared / rows[filled])
         columns = {
             "bin": filled[1] + 1,
             "n": as_counts(weights[filled], state.whole and equal_width),

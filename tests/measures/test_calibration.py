@@ -10,6 +10,7 @@ from scipy import special, stats
 from sklearn.linear_model import LogisticRegression
 
 import fastclf as fc
+from benchmarks.calibration import DESIGNS, false_alarms
 from fastclf.measures import compute, resolve
 from tests import oracle
 from tests.measures.test_against_oracle import check
@@ -99,22 +100,35 @@ def test_counts_are_as_many_rows_and_sums_of_weights_are_not():
         summed.calibration_test()
 
 
-@pytest.mark.parametrize("design", ["equal", "uneven", "negatives sampled down"])
+@pytest.mark.parametrize("design", DESIGNS)
 def test_a_calibrated_model_is_rejected_one_time_in_twenty(design):
-    random, trials, size = np.random.default_rng(0), 600, 2000
-    p = special.expit(random.normal(-1.5, 1, trials * size))
-    data = pl.DataFrame({"g": np.arange(len(p)) // size, "y": random.random(len(p)) < p, "p": p})
-    if design == "negatives sampled down":
-        data = data.filter(data["y"].to_numpy() | (random.random(len(p)) < 0.2))
-        weights = np.where(data["y"], 1, 5)
-    else:
-        weights = random.lognormal(0, 1.5 * (design == "uneven"), len(p))
-    ev = fc.evaluate(data.with_columns(w=weights), label="y", score="p", by="g", weight="w")
-    rejected = (ev.calibration_test()[P_VALUES] < 0.05).mean().row(0)
-    caution = 0.02 if design == "uneven" else 0  # where the heaviest weights may be unseen
-    assert all(0.025 - caution < share < 0.08 for share in rejected), rejected
-    covered = ev.calibration().select(pl.col("mean_score").is_between("lower", "upper").mean())
-    assert 0.935 < covered.item() < 0.965 + caution
+    jeffreys, spiegelhalter, hosmer_lemeshow, missed = false_alarms(DESIGNS[design], 400)
+    cautious = "lognormal" in design or "all positives" in design  # unseen rows may be heavy
+    assert all(0.02 * (not cautious) <= share < 0.085 for share in (jeffreys, spiegelhalter))
+    assert 0.015 < missed < 0.06
+    assert hosmer_lemeshow < 0.15  # a thinly sampled bin expects under one positive
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_a_model_that_understates_the_odds_threefold_is_caught(design):
+    assert false_alarms(DESIGNS[design], 50, odds=1 / 3)[0] > 0.8
+
+
+def test_an_unseen_positive_would_weigh_as_the_negatives_at_its_score():
+    """All 40 top scores were reviewed, and one in 50 of the rest, which showed no positive."""
+    y, p, w = [1, 0] * 20 + [0] * 30, [0.5] * 40 + [0.1] * 30, [1] * 40 + [50] * 30
+    found = fc.evaluate_arrays(y, p, sample_weight=w).calibration()
+    wilson = [stats.binomtest(*bin).proportion_ci(method="wilson") for bin in [(20, 40), (0, 30)]]
+    check(found["lower", "upper"], wilson)
+
+
+@given(rows(), engines)
+def test_equal_weights_are_as_none(data, setting):
+    with engine(**setting):
+        plain, heavy = (evaluate_rows([(*row[:3], w) for row in data]) for w in (1, 7))
+        sums = "n", "observed", "expected"
+        assert_same(heavy.calibration_test().drop(sums), plain.calibration_test().drop(sums))
+        assert_same(heavy.calibration().drop("n"), plain.calibration().drop("n"))
 
 
 def test_the_interval_is_wilsons():
