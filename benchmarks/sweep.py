@@ -1,4 +1,4 @@
-"""Time every method and metric through every interface, and list the dearest first.
+"""Time every method and metric through every interface, and list the dearest.
 
     python -m benchmarks.sweep [ROWS ...] > sweep.csv
 
@@ -6,6 +6,7 @@ A cost is in sorts: the time over that of one plain `evaluate` of as many rows a
 go to stderr, as does each call that was refused.
 """
 
+import csv
 import itertools
 import sys
 
@@ -133,7 +134,8 @@ def sweep(rows, segments, models):
             except fc.InputError as error:  # such as a table too large for this machine
                 print(f"{what}, {rows:,} rows, {segments:,} segments: {error}", file=sys.stderr)
                 continue
-            yield rows, segments, models, interface.__name__, what, seconds * 1e3, seconds / sort
+            costs = round(seconds * 1e3, 2), round(seconds / sort, 2)
+            yield rows, segments, models, interface.__name__, what, *costs
 
 
 def sweeps(sizes):
@@ -148,6 +150,11 @@ if __name__ == "__main__":
     list(sweeps([130_000]))  # compile
     sizes = [int(size) for size in sys.argv[1:]] or [1000, 100_000, 10_000_000]
     columns = ["rows", "segments", "models", "interface", "what", "ms", "sorts"]
-    table = pl.DataFrame(list(sweeps(sizes)), columns, orient="row").sort("sorts", descending=True)
-    table.write_csv(sys.stdout, float_precision=2)
+    writer, lines = csv.writer(sys.stdout), []
+    writer.writerow(columns)
+    for line in sweeps(sizes):
+        writer.writerow(line)
+        sys.stdout.flush()
+        lines.append(line)
+    table = pl.DataFrame(lines, columns, orient="row").sort("sorts", descending=True)
     table.head(30).write_csv(sys.stderr, float_precision=1)

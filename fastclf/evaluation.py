@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from fastclf.inference.settings import Settings
 from fastclf.inputs.forked import check_polars_runs
 from fastclf.inputs.request import Names
 from fastclf.inputs.request import names as column_names
@@ -147,7 +148,8 @@ class Evaluation:
         `method` is `"auto"`, `"delong"`, `"delta"` or `"bootstrap"`. `cluster` names a column (or
         gives an array) whose equal values are resampled together.
         """
-        ask = uncertainty.Ask(self.state.measures(names), level, method, resamples, seed, cluster)
+        settings = Settings(level, method, resamples, seed)
+        ask = uncertainty.Ask(self.state.measures(names), settings, cluster)
         return uncertainty.intervals(self.state, ask)
 
     def compare(
@@ -166,7 +168,8 @@ class Evaluation:
         `p_adjusted` corrects over all the result's rows, by `"holm"` or `"bh"`
         (Benjamini-Hochberg). The other options are those of `intervals`.
         """
-        ask = uncertainty.Ask(self.state.measures(names), level, method, resamples, seed, cluster)
+        settings = Settings(level, method, resamples, seed)
+        ask = uncertainty.Ask(self.state.measures(names), settings, cluster)
         return uncertainty.compare(self.state, ask, baseline, adjust)
 
     def contrast(
@@ -187,7 +190,8 @@ class Evaluation:
 
         `reference` and `within` are those of `stability`, and the other options those of `compare`.
         """
-        ask = uncertainty.Ask(self.state.measures(names), level, method, resamples, seed, cluster)
+        settings = Settings(level, method, resamples, seed)
+        ask = uncertainty.Ask(self.state.measures(names), settings, cluster)
         return contrast.contrast(self.state, ask, over, reference, within, ratio, adjust)
 
     def counts(self) -> pl.DataFrame:

@@ -29,6 +29,6 @@ def parents(
     keys: pl.DataFrame, names: Sequence[str], untyped: bool
 ) -> tuple[IntArray, pl.DataFrame]:
     """Each segment's number in the coarser level that has only the keys `names`, and its keys."""
-    if not names:
-        return np.zeros(keys.height, np.int64), pl.DataFrame()
+    if not (names and keys.width):
+        return np.zeros(max(keys.height, 1), np.int64), pl.DataFrame()
     return segments.groups(pl.DataFrame([keys[name] for name in names]), untyped)

@@ -15,6 +15,7 @@ from fastclf.engine.ranking import Ranking
 from fastclf.errors import InputError
 from fastclf.gate.rules import Rule
 from fastclf.gate.saved import Saved
+from fastclf.inference.settings import Settings
 from fastclf.inputs.findings import LOST_ROWS
 from fastclf.measures.lines import Lines, as_counts
 from fastclf.results import frames, references, uncertainty
@@ -100,7 +101,9 @@ class Cases:
 
     def _ask(self) -> uncertainty.Ask:
         rule = self.rule
-        return uncertainty.Ask(self.state.measures([rule.metric]), rule.level, cluster=rule.cluster)
+        return uncertainty.Ask(
+            self.state.measures([rule.metric]), Settings(rule.level), rule.cluster
+        )
 
     def _by_interval(self, cases: pl.DataFrame, tests: pl.DataFrame, value: str) -> pl.DataFrame:
         """Judged at the interval's bad end."""

@@ -41,3 +41,6 @@ class Settings:
                 f"Use 'auto', {f'{closed!r} ' if closed else ''}or 'bootstrap'."
             )
         return self.method
+
+
+DEFAULTS = Settings()

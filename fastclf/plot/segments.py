@@ -6,6 +6,7 @@ import altair as alt
 import polars as pl
 
 from fastclf.errors import InputError
+from fastclf.inference.settings import Settings
 from fastclf.plot import words
 from fastclf.plot.canvas import FONTS, Canvas, Size, relabelled
 from fastclf.plot.panels import CELL, POOLED, Panels
@@ -27,14 +28,15 @@ def draw(
     most: int | None,
     options: dict[str, Any],
 ) -> Any:
-    if options.get("cluster") is not None:  # clusters are matched to all the rows
+    if options.pop("cluster", None) is not None:  # clusters are matched to all the rows
         raise InputError("A segments chart cannot take clusters. Draw intervals() itself.")
+    settings = Settings(**options)
     (measure,), time = state.measures([metric]), periods.time_key(state)
     panels = Panels(state.segmented(), (PANELS if time else ROWS) if most is None else most, time)
-    table = estimates(panels.state, [measure], **options)
+    table = estimates(panels.state, [measure], settings)
     data = panels.table(table).select(*CELL, "estimate", "lower", "upper")
     if data["lower"].count():
-        panels.notes.append(f"With {100 * options.get('level', 0.95):g}% intervals")
+        panels.notes.append(f"With {100 * settings.level:g}% intervals")
     if pooled := _pooled(state, metric):
         panels.notes.append(f"Dashed: {POOLED} pooled")
     data = data.with_columns(

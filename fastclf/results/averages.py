@@ -6,11 +6,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from fastclf.backends.levels import Level
+from fastclf.backends.levels import Level, parents
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.types import Array, FloatArray, IntArray
 from fastclf.errors import check_choice
-from fastclf.inputs import segments
 from fastclf.inputs.request import MARKERS
 from fastclf.measures import Measure, compute
 from fastclf.measures.lines import Lines, Whole
@@ -41,7 +40,7 @@ def average(state: State, measures: Sequence[Measure], weighted_by: str) -> pl.D
         kept += ["slice"] * bool(request.slices)
     levels, sections = [], []
     for number, level in enumerate(state.shown_levels if by_class else state.levels):
-        targets, keys = _targets(level, kept)
+        targets, keys = parents(level.keys, kept, untyped=False)
         levels.append(Level(keys, level.rankings))
         sets = [level.rankings] if request.classes else [[ranking] for ranking in level.rankings]
         for model, rankings in enumerate(sets):
@@ -55,15 +54,6 @@ def average(state: State, measures: Sequence[Measure], weighted_by: str) -> pl.D
         overall=request.overall and by_class,
     )
     return frames.assemble(replace(state, request=narrowed, levels=levels, pool=pool), sections)
-
-
-def _targets(level: Level, kept: list[str]) -> tuple[IntArray, pl.DataFrame]:
-    """Which mean each segment goes into, and the keys of those means."""
-    if not (kept and level.keys.width):
-        return np.zeros(level.segments, np.int64), pl.DataFrame()
-    if len(kept) == level.keys.width:
-        return np.arange(level.segments), level.keys
-    return segments.groups(level.keys[kept])
 
 
 def _means(

@@ -1,13 +1,13 @@
 """Metrics with their intervals where those can be had, for pages that must show something."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.types import FloatArray
+from fastclf.inference.settings import DEFAULTS, Settings
 from fastclf.measures import Measure, compute
 from fastclf.measures.lines import Lines
 from fastclf.measures.steps import effective_sizes
@@ -15,7 +15,9 @@ from fastclf.results import frames, uncertainty
 from fastclf.results.state import State
 
 
-def estimates(state: State, measures: Sequence[Measure], **options: Any) -> pl.DataFrame:
+def estimates(
+    state: State, measures: Sequence[Measure], settings: Settings = DEFAULTS
+) -> pl.DataFrame:
     """The rows of `intervals`, then rows with null bounds for the metrics that it would refuse."""
     refused = [m for m in measures if uncertainty.why_no_intervals(state, m)]
     able = [m for m in measures if m not in refused]
@@ -26,7 +28,7 @@ def estimates(state: State, measures: Sequence[Measure], **options: Any) -> pl.D
             Lines({"metric": m.name, "estimate": v}) for m, v in zip(refused, values, strict=True)
         ]
 
-    found = [uncertainty.intervals(state, uncertainty.Ask(able, **options))] if able else []
+    found = [uncertainty.intervals(state, uncertainty.Ask(able, settings))] if able else []
     if refused:
         unknown = pl.lit(None, pl.Float64)
         found.append(frames.each(state, bare).with_columns(lower=unknown, upper=unknown))

@@ -17,7 +17,7 @@ from fastclf.errors import InputError
 from fastclf.inference.effects import RowSums
 from fastclf.inference.fits import RowFit
 from fastclf.inference.noise import Noise
-from fastclf.inference.settings import Settings
+from fastclf.inference.settings import DEFAULTS
 from fastclf.inference.study import Study
 from fastclf.measures import Measure, compute
 from fastclf.results.state import State
@@ -96,4 +96,4 @@ class Evidence:
         return RowSums.of(sides[::-1], self._joins).squares[0]
 
     def _study(self, rankings: Sequence[Ranking]) -> Study:
-        return Study([self.measure], rankings, Settings(), self._joins, fixed_cuts=True)
+        return Study([self.measure], rankings, DEFAULTS, self._joins, fixed_cuts=True)

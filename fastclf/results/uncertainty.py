@@ -8,7 +8,7 @@ import polars as pl
 from fastclf.backends.abilities import Ability
 from fastclf.engine.ranking import Ranking
 from fastclf.errors import InputError, check_choice, unknown
-from fastclf.inference.settings import Settings
+from fastclf.inference.settings import DEFAULTS, Settings
 from fastclf.measures import Measure
 from fastclf.measures.lines import Lines
 from fastclf.results import frames
@@ -21,10 +21,7 @@ if TYPE_CHECKING:
 
 class Ask(NamedTuple):
     measures: Sequence[Measure]
-    level: float = 0.95
-    method: str = "auto"
-    resamples: int = 1000
-    seed: int = 0
+    settings: Settings = DEFAULTS
     cluster: Any = None
 
 
@@ -34,7 +31,7 @@ def why_no_intervals(state: State, measure: Measure, resampled: bool = False) ->
             "Intervals need to know how many observations there are, and these counts are "
             "fractional or weighted. Evaluate the rows themselves, with weight=."
         )
-    if resampled or Settings().method_for(measure) == "bootstrap":
+    if resampled or DEFAULTS.method_for(measure) == "bootstrap":
         return state.abilities.why_not(Ability.RESAMPLE, f"the bootstrap for {measure.name!r}")
     return None
 
@@ -58,12 +55,12 @@ def studies(
     """Check the request and read its clusters, once for all the models and levels studied."""
     from fastclf.inference.study import Study
 
-    settings = Settings(ask.level, ask.method, ask.resamples, ask.seed)
-    for measure in ask.measures:
+    measures, settings, cluster = ask
+    for measure in measures:
         if reason := why_no_intervals(state, measure, settings.method_for(measure) == "bootstrap"):
             raise InputError(reason)
-    clustering = None if ask.cluster is None else state.joins.clustered(ask.cluster)
-    return lambda models: Study(ask.measures, models, settings, state.joins, clustering, fixed_cuts)
+    clustering = None if cluster is None else state.joins.clustered(cluster)
+    return lambda models: Study(measures, models, settings, state.joins, clustering, fixed_cuts)
 
 
 def intervals(state: State, ask: Ask) -> pl.DataFrame:

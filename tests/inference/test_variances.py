@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 import fastclf as fc
 from fastclf.backends import budget
 from fastclf.inference import bootstrap
+from fastclf.inference.settings import Settings
 from fastclf.results import uncertainty
 from tests.inference.common import MIXED, evaluate, one
 from tests.support import assert_same, engine, synthetic
@@ -99,15 +100,17 @@ def test_clustered_auc_is_obuchowskis():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"cluster": "k"}, {"method": "bootstrap", "resamples": 400}]
+    ("method", "cluster"), [("auto", None), ("auto", "k"), ("bootstrap", None)]
 )
-def test_slices_and_views_give_what_segments_do(options):
+def test_slices_and_views_give_what_segments_do(method, cluster):
     data = synthetic(500, decimals=2).with_columns(k=pl.int_range(500) // 4)
-    names, resampled = (*MIXED, "ks", "recall@fpr=0.2"), "method" in options
+    names, resampled = (*MIXED, "ks", "recall@fpr=0.2"), method == "bootstrap"
     with engine(1000 if resampled else 40):
         by = evaluate(data, ["a", "b"], weight="w", by="g")
         sliced = evaluate(data, ["a", "b"], weight="w", slices=["g"])
-        ask = uncertainty.Ask(by.state.measures(names), **options)
+        ask = uncertainty.Ask(
+            by.state.measures(names), Settings(method=method, resamples=400), cluster
+        )
         for question in (uncertainty.intervals, lambda *a: uncertainty.compare(*a, "a")):
             expected = question(by.state, ask).drop("p_adjusted", strict=False)
             columns = expected.columns[1:]

@@ -4,9 +4,10 @@ import contextlib
 import functools
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 
@@ -19,6 +20,8 @@ from fastclf.inputs.files.spelling import parse_grades, parse_numbers
 from fastclf.inputs.files.table import FileTable, Wanted
 from fastclf.inputs.request import Request
 from fastclf.inputs.sources import Reading, Source, check_counts, unlisted_markers
+
+T = TypeVar("T")
 
 # LookupError is for an encoding that does not exist.
 _UNREADABLE = (
@@ -65,16 +68,13 @@ class Files(Source):
 
     def plan(self, request: Request) -> pl.LazyFrame:
         """A plan that holds to the last row. Where types are guessed, a pass makes sure of it."""
-        wanted = self._wanted(request)
-        with self._explained():
-            frame = self._scan(wanted, quickly=True)
-            if not self._untyped:
-                return frame
-            with contextlib.suppress(pl.exceptions.ComputeError):
-                if not _spelled_numbers(frame, wanted):
-                    frame.select(pl.all().null_count()).collect(engine="streaming")
-                    return frame
-            return self._spelled(wanted)
+
+        def proven(frame: pl.LazyFrame, is_guess: bool) -> pl.LazyFrame:
+            if is_guess:
+                frame.select(pl.all().null_count()).collect(engine="streaming")
+            return frame
+
+        return self._with_plan(self._wanted(request), proven)
 
     def read(self, request: Request, most: int) -> Reading:
         with self._explained():
@@ -119,14 +119,18 @@ class Files(Source):
             yield from batches
 
     def _collect(self, wanted: Wanted) -> pl.DataFrame:
+        return self._with_plan(wanted, lambda frame, _: frame.collect(engine="streaming"))
+
+    def _with_plan(self, wanted: Wanted, use: Callable[[pl.LazyFrame, bool], T]) -> T:
+        """`use(plan, is_guess)` of the quick plan, or of the sure one if a row belies a guess."""
         with self._explained():
             frame = self._scan(wanted, quickly=True)
             if not self._untyped:
-                return frame.collect(engine="streaming")
-            with contextlib.suppress(pl.exceptions.ComputeError):  # a row did not fit the guess
+                return use(frame, False)
+            with contextlib.suppress(pl.exceptions.ComputeError):
                 if not _spelled_numbers(frame, wanted):
-                    return frame.collect(engine="streaming")
-            return self._spelled(wanted).collect(engine="streaming")
+                    return use(frame, True)
+            return use(self._spelled(wanted), False)
 
     def _spelled(self, wanted: Wanted) -> pl.LazyFrame:
         """With numbers read as text, however the files spell them."""
