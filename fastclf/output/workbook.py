@@ -14,6 +14,13 @@ MOST_ROWS, MOST_COLUMNS, LONGEST_TEXT = 1_048_575, 16_384, 32_767
 _LONGEST_NUMBER = 10**15  # Excel keeps 15 digits, and would alter a longer id
 
 
+class _Exact(float):
+    """XlsxWriter formats numbers to 16 digits, at which a threshold can pass its own score."""
+
+    def __format__(self, _: str) -> str:
+        return repr(self)
+
+
 def as_workbook(frame: pl.DataFrame) -> bytes:
     if frame.height > MOST_ROWS or frame.width > MOST_COLUMNS:
         raise InputError(
@@ -39,7 +46,7 @@ def _write(sheet: Any, row: int, column: int, value: Any) -> None:
     if isinstance(value, bool):
         sheet.write_boolean(row, column, value)
     elif isinstance(value, int | float | Decimal) and -limit < value < limit:
-        sheet.write_number(row, column, value)
+        sheet.write_number(row, column, _Exact(value) if isinstance(value, float) else value)
     elif len(spelt := str(value)) > LONGEST_TEXT:
         raise InputError(
             f"A cell holds {LONGEST_TEXT:,} characters, but {spelt[:20]!r}... has {len(spelt):,}. "

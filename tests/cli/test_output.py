@@ -92,6 +92,12 @@ def test_a_workbook_keeps_text_as_text():
     assert b"hyperlink" not in sheet
 
 
+def test_a_workbook_keeps_every_digit():
+    values = [1 / 6, 0.1 + 0.2, 1e-300 / 3, -1e22 / 7]
+    write_frame(pl.DataFrame({"threshold": values}), "xlsx", Path("out.xlsx"))
+    assert first_sheet("out.xlsx").to_python()[1:] == [[value] for value in values]
+
+
 def test_a_workbook_is_chosen_by_its_extension():
     run(f"lift data.csv {COLUMNS} -o out.xlsx")
     assert first_sheet("out.xlsx").height == 21
