@@ -21,6 +21,7 @@ from fastclf.measures.probability import expected, expit, logit, probabilities
 from fastclf.measures.sampling import UnitWeights
 
 MAX_WIDTH_BINS = 10_000
+_FLOOR = 1e-12  # so that rows whose scores are 0 or 1 still count in a mean of units
 
 
 def _units(ranking: Ranking) -> UnitWeights | None:
@@ -28,9 +29,9 @@ def _units(ranking: Ranking) -> UnitWeights | None:
 
 
 def _stakes(pos: FloatArray, neg: FloatArray, predicted: FloatArray) -> FloatArray:
-    """How much each class's unit counts: as that class is predicted or seen, and never quite 0."""
+    """How much each class's unit counts: as much as that class is predicted or seen."""
     weight = pos + neg
-    return np.array([predicted + pos, weight - predicted + neg]) + 1e-9 * weight
+    return np.array([predicted + pos, weight - predicted + neg]) + _FLOOR * weight
 
 
 def _extras(units: UnitWeights | None, table: Table) -> FloatArray:
@@ -64,21 +65,25 @@ def calibration_bins(ranking: Ranking, count: int | None, equal_width: bool) -> 
     return ByScore(cutoff.keys[np.newaxis], extras).run(ranking)
 
 
-def tests(ranking: Ranking, count: int, whole: bool) -> Lines:
+def tests(ranking: Ranking, count: int, whole: bool, positive_weight: float) -> Lines:
+    """`positive_weight` is that of a typical positive row, for a segment that has none."""
     from scipy import special
 
     units = _units(ranking)
-    binning = ByWeight.equal(count, split=False, extras=partial(_extras, units))
+    binning = ByWeight.equal(count, split=False, extras=partial(_extras_for_tests, units))
     of_bins, of_brier = ranking.partials([binning, Fold(_brier_excess, (units,))])
     bins, (excess, variance) = binning.bins(of_bins.columns), of_brier.columns
     (observed, negatives), predicted = ranking.totals, bins.extras[0].sum(axis=1)
-    weight = observed + negatives
+    weight, rows = observed + negatives, bins.pos + bins.neg
+    all_rows = weight
     with np.errstate(all="ignore"):  # empty bins are NaN throughout, and take no part
-        mean = np.minimum(bins.extras[0] / (bins.pos + bins.neg), 1)
-        rows = effective_rows(bins, mean)
-        all_rows = _segment_rows(bins, mean, rows)
+        if units is not None:
+            _, spread, noise = bins.extras
+            rows, all_rows = _shares(bins) * spread / noise, spread.sum(axis=1) / noise.sum(axis=1)
+            # With no positive, the heavier one is taken to be, the more the risk seems understated.
+            all_rows = np.where(observed > 0, all_rows, np.fmax(all_rows, weight / positive_weight))
         z = np.where(variance > 0, excess / np.sqrt(variance) / np.sqrt(weight), np.nan)
-        chi_squared, freedom = _hosmer_lemeshow(bins, mean, rows)
+        chi_squared, freedom = _hosmer_lemeshow(bins, rows)
     events, mean_score = all_rows * (observed / weight), np.minimum(predicted / weight, 1)
     slope, intercept = calibration_line(ranking, bins)
     columns = {
@@ -101,45 +106,55 @@ def _shares(bins: Bins) -> FloatArray:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def _segment_rows(bins: Bins, mean: FloatArray, rows: FloatArray) -> FloatArray:
-    """A segment's effective rows. Bins count by their variance, or by weight if none has any."""
-    shares, spread = _shares(bins), mean * (1 - mean)
-    stakes = shares * np.where((spread > 0).any(axis=1, keepdims=True), spread, 1)
-    return np.nansum(stakes, axis=1) / np.nansum(stakes * shares / rows, axis=1)
+def _crossed(units: UnitWeights, table: Table) -> FloatArray:
+    """Each step's weight times its design effect, over the segment's weight.
+
+    Given which scores were sampled, a calibrated row's weighted residual has the variance
+    p q x a positive's weight x a negative's, whichever it turns out to be.
+    """
+    (_, _, pos, neg), (pos_unit, neg_unit) = table.steps, units.by_step(table)
+    crossed: FloatArray = pos * neg_unit + neg * pos_unit
+    return crossed
+
+
+def _extras_for_tests(units: UnitWeights | None, table: Table) -> FloatArray:
+    """The expected positives. With weights, also their variance without and with the design."""
+    if units is None:
+        return expected(table)
+    (_, _, pos, neg), p = table.steps, probabilities(table)
+    spread = p * (1 - p) + _FLOOR
+    return np.vstack([expected(table), spread * (pos + neg), spread * _crossed(units, table)])
 
 
 def _brier_excess(table: Table, units: UnitWeights | None) -> FloatArray:
     (ends, keys, pos, neg), p = table.steps, probabilities(table)
     q = expit(-table.scale.numbers(keys)) if table.scale.logits else 1 - p
-    by_step = np.empty((2, 0)) if units is None else units.by_step(table)
-    return _sum_excess(ends, pos, neg, p, q, by_step, table.totals)
+    if units is None:
+        crossed = (pos + neg) / table.spread(table.totals.sum(axis=0))
+    else:
+        crossed = _crossed(units, table)
+    return _sum_excess(ends, pos, neg, p, q, crossed)
 
 
 @kernel
 def _sum_excess(
-    ends: Array,
-    pos: FloatArray,
-    neg: FloatArray,
-    p: FloatArray,
-    q: FloatArray,
-    units: FloatArray,
-    totals: FloatArray,
+    ends: Array, pos: FloatArray, neg: FloatArray, p: FloatArray, q: FloatArray, crossed: FloatArray
 ) -> FloatArray:
     """Spiegelhalter's sum of residuals, each times q - p, and its variance over the weight."""
     out, start = np.empty((2, len(ends))), np.uint32(0)
     for s in range(len(ends)):
-        excess, variance, one_row = 0.0, 0.0, 1 / (totals[0, s] + totals[1, s])
+        excess = variance = 0.0
         for i in range(start, ends[s]):
-            unit = q[i] * units[0, i] + p[i] * units[1, i] if units.size else one_row
             tilt = q[i] - p[i]
             excess += (pos[i] * q[i] - neg[i] * p[i]) * tilt
-            variance += (pos[i] + neg[i]) * p[i] * q[i] * tilt * tilt * unit
+            variance += crossed[i] * p[i] * q[i] * tilt * tilt
         out[0, s], out[1, s], start = excess, variance, ends[s]
     return out
 
 
-def _hosmer_lemeshow(bins: Bins, mean: FloatArray, rows: FloatArray) -> tuple[FloatArray, Array]:
+def _hosmer_lemeshow(bins: Bins, rows: FloatArray) -> tuple[FloatArray, Array]:
     """The statistic and its degrees of freedom. A bin that is certain and right adds nothing."""
     weights = bins.pos + bins.neg
+    mean = np.minimum(bins.extras[0] / weights, 1)
     terms = rows * np.square(bins.pos / weights - mean) / (mean * (1 - mean))
     return np.nansum(terms, axis=1), np.count_nonzero(weights, axis=1)

@@ -19,6 +19,7 @@ from fastclf.measures.probability import expit
 from fastclf.measures.steps import finite, sum_steps
 
 _NO_GAP = 1e-12  # equal weights differ by this much once they are summed
+_LEAST_SHARE = 1e-150  # whose square is not yet 0
 _STRATA = expit(np.linspace(-6.3, 6.3, 19))  # shares of the weight, which halve towards each end
 
 
@@ -71,7 +72,7 @@ def _rows_and_squares(table: Table) -> FloatArray:
     Tied rows count as the equal ones that would vary as much, which is all that parts keep of them.
     """
     block, total, (_, _, pos, neg) = table.block, table.totals.sum(axis=0), table.steps
-    shares = block.weights / total.repeat(lengths(block.ends))
+    shares = np.maximum(block.weights / total.repeat(lengths(block.ends)), _LEAST_SHARE)
     squares = np.array(table.tally(block.per_copy(shares * shares))[2:])
     return np.vstack([finite(np.square([pos, neg] / table.spread(total)) / squares), squares])
 

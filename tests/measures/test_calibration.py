@@ -122,6 +122,33 @@ def test_an_unseen_positive_would_weigh_as_the_negatives_at_its_score():
     check(found["lower", "upper"], wilson)
 
 
+def test_a_grade_without_defaults_is_not_understated_for_sampling_its_goods():
+    """Ten goods stand for 2,000 loans, and another grade shows that a default weighs 1."""
+    y, p, w = [0] * 10 + [1, 0], [1e-4] * 10 + [0.01] * 2, [200] * 10 + [1, 200]
+    found = fc.evaluate_arrays(y, p, sample_weight=w, by=p).calibration_test()["jeffreys_p"]
+    assert found[0] == pytest.approx(stats.beta.cdf(1e-4, 0.5, 2000.5))
+
+
+def test_jeffreys_holds_when_heavy_negatives_are_scarce_at_the_top():
+    """All frauds among 100,000 rows are kept, and one in 100 of the rest."""
+    random, trials = np.random.default_rng(0), 1000
+    p = special.expit(-7.5 + 1.7 * special.ndtri((np.arange(1000) + 0.5) / 1000))
+
+    def drawn(y, weight, means):
+        counts = random.poisson(means, (trials, len(p)))
+        g, score = np.repeat(np.nonzero(counts), counts[counts > 0], axis=1)
+        return pl.DataFrame({"g": g, "y": y, "p": p[score], "w": weight})
+
+    data = pl.concat([drawn(1, 1, 100 * p), drawn(0, 100, 1 - p)])
+    found = fc.evaluate(data, label="y", score="p", by="g", weight="w").calibration_test()
+    assert 0.02 < (found["jeffreys_p"] < 0.05).mean() < 0.06
+
+
+def test_a_bin_of_tiny_weights_claims_no_certainty():
+    found = fc.evaluate_arrays([1, 0, 1], [0.9, 0.6, 0.4], sample_weight=[1e200, 1, 1e-50])
+    assert (found.calibration().select(pl.col("upper") - pl.col("lower")) > 0.5).to_series().all()
+
+
 @given(rows(), engines)
 def test_equal_weights_are_as_none(data, setting):
     with engine(**setting):
