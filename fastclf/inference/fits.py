@@ -102,7 +102,7 @@ class Fit(ABC):
 
         At a cut that takes only a small change of score, so there it is always assumed.
         """
-        blind = self._is_blind(noise).all(axis=0) | (self.measure.metric.family == "confusion")
+        blind = self._is_blind(noise).all(axis=0) | self.measure.metric.takes_point
         if not blind.any():
             return noise
         if self._is_twin(baseline):
@@ -163,8 +163,10 @@ class RowFit(Fit):
         return finite(bias(self.columns, self.ranking)) if bias else np.zeros_like(self.room)
 
     def noise(self, baseline: Self | None) -> Noise:
-        if self.measure.recipe.influence is None:  # only resampling can tell
-            return Noise.of(np.full(self.ranking.segments, np.nan))
+        recipe = self.measure.recipe
+        if recipe.influence is None:  # only resampling can tell the variance
+            reach = self.room * recipe.unit(self.columns, self.ranking) if recipe.unit else 0.0
+            return Noise.of(np.full(self.ranking.segments, np.nan), reach=reach)
         delong = self.measure.metric.closed_form == "delong"
         if baseline is None:
             return spread_of([self.side], self.units, delong, self.bias)
@@ -237,7 +239,7 @@ def _heeded(influence: Influence, table: Table) -> tuple[FloatArray, FloatArray]
 
 def _needed_classes(measure: Measure) -> list[int]:
     """0 for positives and 1 for negatives, if the metric is undefined without them."""
-    if measure.metric.family != "confusion" or isinstance(measure.recipe.reduction, RateBound):
+    if not measure.metric.takes_point or isinstance(measure.recipe.reduction, RateBound):
         return [0, 1]
     lacking = Confusion(*np.array([[0.0, 1], [1, 0], [0, 2], [2, 0]]))
     return np.flatnonzero(np.isnan(apply(measure.metric.define, lacking))).tolist()

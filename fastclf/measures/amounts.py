@@ -7,12 +7,14 @@ import numpy as np
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns
 from fastclf.engine.rows import AMOUNTS
-from fastclf.engine.table import Confusion, Table, cumulate
+from fastclf.engine.table import Confusion, Table, cumulate, lengths
 from fastclf.engine.types import Array, FloatArray
 from fastclf.measures import confusion
 from fastclf.measures.best import Formula, apply
 from fastclf.measures.cuts import Point
 from fastclf.measures.registry import Recipe, register
+from fastclf.measures.slopes import slopes_of
+from fastclf.measures.steps import finite
 
 
 @register("amount")
@@ -28,12 +30,28 @@ def amount_precision(amounts: Confusion) -> FloatArray:
 
 
 def recipe(formula: Formula, point: Point) -> Recipe:
-    return Recipe(point, partial(_at_point, formula, point))
+    return Recipe(point, partial(_at_point, formula, point), unit=partial(_unit, formula, point))
 
 
 def _at_point(formula: Formula, point: Point, columns: Columns, ranking: Ranking) -> FloatArray:
     cutoff = point.cutoff(point.select(columns, ranking), ranking)
     return apply(formula, cutoff.amounts(ranking))
+
+
+@np.errstate(all="ignore")
+def _unit(formula: Formula, point: Point, columns: Columns, ranking: Ranking) -> FloatArray:
+    """One over the effective number of rows, by their amounts, in the cells that count (Kish)."""
+    cutoff = point.cutoff(point.select(columns, ranking), ranking)
+    heeded = slopes_of(formula, Confusion(*np.ones((4, 1)))) != 0
+    total = np.sum(heeded * cutoff.amounts(ranking), axis=0) / np.add(*ranking.totals)
+    return finite(np.sum(heeded * cutoff.sums(_squares, ranking), axis=0) / total**2)
+
+
+def _squares(table: Table) -> FloatArray:
+    """Of each row's amount over the segment's weight, so that no scale of weights overflows."""
+    block = table.block
+    shares = block.payloads[AMOUNTS] / table.totals.sum(axis=0).repeat(lengths(block.ends))
+    return block.per_copy(shares * shares)
 
 
 def of_positives(table: Table) -> FloatArray:

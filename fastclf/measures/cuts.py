@@ -1,8 +1,9 @@
 """What an operating point is, and the one that cuts each segment at a known score."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,12 +68,12 @@ class Cutoff(Cut):
     """Selects the rows that rank above a key, and a share of those tied at it.
 
     There is one key and share for all segments, or one for each. A share of NaN leaves the matrix
-    undefined. With `of_amounts`, the cells sum amounts instead of weights.
+    undefined. The cells sum `values`, which gives one for each row: by default its weight.
     """
 
     keys: IntArray
     shares: FloatArray
-    of_amounts: bool = False
+    values: Callable[[Table], FloatArray] = field(default=attrgetter("block.weights"))
 
     @classmethod
     def through(cls, keys: IntArray, real: BoolArray) -> "Cutoff":
@@ -90,15 +91,21 @@ class Cutoff(Cut):
         block, own = table.block, table.segments if len(self.keys) > 1 else slice(None)
         shares = self.shares[own]
         ends, last_keys = _split(block.ends, block.keys, self.keys[own], shares)
-        values = block.payloads[AMOUNTS] if self.of_amounts else block.weights
-        sums = class_sums(ends, block.tags, values)
+        sums = class_sums(ends, block.tags, self.values(table))
         above, tied, below = sums[:, 0::3], sums[:, 1::3], sums[:, 2::3]
         selected, rest = above + shares * tied, below + (1 - shares) * tied
         return Partial(table.first, (*selected, *rest, last_keys))
 
     def amounts(self, ranking: Ranking) -> Confusion:
         """The amount in each cell of the matrix."""
-        return Confusion(*ranking.reduce(Cutoff(self.keys, self.shares, of_amounts=True))[:4])
+        return self.sums(_amounts, ranking)
+
+    def sums(self, values: Callable[[Table], FloatArray], ranking: Ranking) -> Confusion:
+        return Confusion(*ranking.reduce(replace(self, values=values))[:4])
+
+
+def _amounts(table: Table) -> FloatArray:
+    return table.block.payloads[AMOUNTS]
 
 
 @kernel

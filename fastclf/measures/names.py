@@ -18,7 +18,6 @@ from fastclf.measures.cuts import Point
 from fastclf.measures.points import Overall, Threshold, Top, parse_number, parse_point
 from fastclf.measures.registry import METRICS, Measure, Metric, Recipe
 
-_AT_A_POINT = ("confusion", "amount")
 _OTHER_TOOLS = {"auc": "roc_auc", "auroc": "roc_auc", "ap": "average_precision"}
 _OTHER_TOOLS |= {"pr_auc": "average_precision", "eer": "equal_error_rate", "ppv": "precision"}
 
@@ -58,7 +57,7 @@ def resolve(name: str) -> Measure:
 def bind(name: str, metric: Metric) -> Measure:
     """Give `metric` whatever follows `@` in `name`."""
     head, at, argument = (part.strip() for part in name.partition("@"))
-    if metric.family not in _AT_A_POINT:
+    if not metric.takes_point:
         recipe = metric.define(**_arguments(name, metric, argument if at else None))
         return Measure(name, metric, recipe, metric.range, not recipe.reduction.reads_scores)
     if not at:
@@ -103,7 +102,7 @@ def _at_point(formula: Formula, point: Point, columns: Columns, ranking: Ranking
 
 def spellings(metric: Metric, points: Sequence[str] = ("0.5",)) -> list[str]:
     """Names that run `metric`: one for each point, or one with an example of its argument."""
-    if metric.family in _AT_A_POINT:
+    if metric.takes_point:
         return [f"{metric.name}@{point}" for point in points]
     parameters = inspect.signature(metric.define).parameters.values()
     return [metric.name + "".join(f"@{p.name}=0.1" for p in parameters if p.default is p.empty)]

@@ -28,6 +28,7 @@ class Recipe(NamedTuple):
 
     `influence`, given the same two arguments as `finish`, makes a closed-form variance possible.
     `bias` is how far below the value, and above, the truth may lie apart from noise: 2 x segments.
+    Without an influence, `unit` may say what share of a rate's denominator one typical row has.
     With `group_weights`, the recipe is for one group, and a segment takes the weighted mean.
     """
 
@@ -36,6 +37,7 @@ class Recipe(NamedTuple):
     influence: Callable[[Columns, Ranking], Influence] | None = None
     bias: Callable[[Columns, Ranking], FloatArray] | None = None
     group_weights: Callable[[Ranking], FloatArray] | None = None
+    unit: Callable[[Columns, Ranking], FloatArray] | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,11 @@ class Metric:
         if self.ideal is not None:
             return -abs(values - self.ideal)
         return values if self.higher_is_better else -values
+
+    @property
+    def takes_point(self) -> bool:
+        """Whether it is a formula of the cells at some cut."""
+        return self.family in ("confusion", "amount")
 
     @property
     def summary(self) -> str:

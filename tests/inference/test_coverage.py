@@ -221,3 +221,16 @@ def test_uneven_weights_widen_wilsons_interval():
     found = one(fc.evaluate_arrays(y, score, sample_weight=weight).intervals("recall@1"))
     assert found["std_error"] == pytest.approx(0.5 / 4)
     assert found["lower"] < stats.binomtest(8, 16).proportion_ci(method="wilson").low - 0.002
+
+
+def test_a_bound_allows_for_large_amounts_that_the_sample_happened_to_catch():
+    random, trials, rows = np.random.default_rng(0), 600, 100
+    columns = {
+        "g": np.arange(trials * rows) // rows,
+        "s": 1.0 * (random.random(trials * rows) < 0.8),
+    }
+    data = pl.DataFrame(columns).with_columns(y=1, a=random.lognormal(0, 1.5, trials * rows))
+    ev = fc.evaluate(data, label="y", score="s", by="g", amount="a")
+    found = ev.intervals("amount_recall@0.5", resamples=200)
+    assert (found["lower"] > 0.8).mean() < 0.035
+    assert (found["upper"] - found["lower"]).mean() < 0.4
