@@ -131,7 +131,10 @@ class Evaluation:
         bins: int | None = None,
         within: Names | None = None,
     ) -> pl.DataFrame:
-        """The same score bands in every segment: at `edges`, or at a reference's quantiles."""
+        """The same score bands in every segment: at `edges`, or else at a reference's quantiles.
+
+        With `over` and `reference`, each band has its part of `psi`.
+        """
         return stability.bands(self.state, edges, over, reference, bins, within)
 
     def intervals(

@@ -229,8 +229,9 @@ def best(rows, value):
     return max((p for p in found if p[1] is not None), key=lambda p: p[1], default=(None, None))
 
 
-def psi(rows, reference, count):
-    binned = bins(reference, count) if count else default_bins(reference)
+def psi(rows, reference, count, weighted=False):
+    is_small = len(thresholds(reference)) == len(reference) and not weighted
+    binned = bins(reference, count or 10) if count or is_small else default_bins(reference)
     quantiles = [{s for _, s, _ in b} for b in binned]
     own = {min(q) for q in quantiles if len(q) == 1}
     edges = {min(q) for q in quantiles} - ({min(quantiles[-1])} - own)

@@ -72,7 +72,7 @@ def stability(bins: int | None, **data: Any) -> "DataFrame":
 def bands(edges: str | None, bins: int | None, **data: Any) -> "DataFrame":
     """The same score bands in every segment. Needs no --label."""
     if edges:
-        options.refuse(["over", "reference", "bins"], "does not go with --edges")
+        options.refuse(["bins"], "does not go with --edges")
     elif not (data["over"] and data["reference"]):
         raise click.UsageError("Pass --edges, or --over and --reference.")
     ev, against = load_over(data, labelled=False)

@@ -6,8 +6,10 @@ from typing import Any
 import click
 
 from fastclf.cli import options
-from fastclf.cli.loading import given, load, load_over, overridden, resampling, with_baseline
+from fastclf.cli.loading import arguments, given, load_over, overridden, resampling, with_baseline
 from fastclf.cli.program import main
+
+_BESIDE_SCORES = ("label", "pos_label", "amount", "group")  # which drift does not need
 
 
 @main.command()
@@ -41,6 +43,7 @@ def report(
 @click.option("--junit", type=options.OUT, help="Also write JUnit XML here.")
 def check(rules: Path, against: Path | None, form: str, output: Path, **data: Any) -> None:
     """Judge the file by rules. Exit 0 if all pass, and 1 if any fails."""
+    from fastclf.api import evaluate
     from fastclf.cli.output import write_text
     from fastclf.gate.judge import judge, saved_for
     from fastclf.gate.rules import read
@@ -48,13 +51,13 @@ def check(rules: Path, against: Path | None, form: str, output: Path, **data: An
     also, (parsed, defaults) = given(options.take(data, ["json", "markdown", "junit"])), read(rules)
     saved = saved_for(parsed, against)
     tested = [rule.metric for rule in parsed if rule.kind in ("baseline", "contrast")]
-    labelled = any(rule.kind != "drift" for rule in parsed)
-    ev = load(
-        overridden(defaults, given(data)),
-        needs=resampling(tested) if tested else {},
-        labelled=labelled,
-    )
-    verdict = judge(ev.state, parsed, saved)
+    drifts = [rule.kind == "drift" for rule in parsed]
+    settings = arguments(overridden(defaults, given(data)), labelled=not all(drifts))
+    state = evaluate(**settings, _needs=resampling(tested) if tested else {}).state
+    scored = None
+    if any(drifts) and state.findings.scored:  # as when the newest month has no labels yet
+        scored = evaluate(**{k: v for k, v in settings.items() if k not in _BESIDE_SCORES}).state
+    verdict = judge(state, parsed, saved, scored)
     for kind, path in [*also.items(), (form, output)]:
         write_text(f"{verdict}\n" if kind == "table" else getattr(verdict, f"to_{kind}")(), path)
     if output != options.STDOUT:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fastclf.cli import options
-from fastclf.errors import InputError
+from fastclf.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from fastclf.backends.abilities import Needs
@@ -61,15 +61,26 @@ def arguments(data: Data, metrics: Iterable[str] = (), labelled: bool = True) ->
         found["higher_is_positive"] = directions | dict.fromkeys(lowered, False)
 
     source = Files(found.pop("files"), found.pop("encoding", None), found.pop("sheet", None))
-    if grades := found.pop("grades", None):
-        source.grades = names(
-            options.split(grades) if isinstance(grades, str) else grades, "grades"
-        )
+    source.grades = _grades(found.pop("grades", None), found.pop("grades_for", ()), scores)
     _check_outputs(source.files)
     is_column = partial(source.has_column, beside=[*names(found.get("label"), "label"), *scores])
     for name in found.keys() & {"by", "slices", "features"}:
         found[name] = getattr(key_text, name)(found[name], is_column)
     return {"data": source, **found}
+
+
+def _grades(grades: Any, chosen: Any, scores: Sequence[str]) -> dict[str, Sequence[str]]:
+    from fastclf.inputs.request import names
+
+    graded = names(chosen, "grades_for")
+    if not grades:
+        if graded:
+            raise InputError("--grades-for needs --grades, which lists them.")
+        return {}
+    if strays := [name for name in graded if name not in scores]:
+        raise unknown("score in --grades-for:", strays[0], scores)
+    listed = names(options.split(grades) if isinstance(grades, str) else grades, "grades")
+    return dict.fromkeys(graded or scores, listed)
 
 
 def _check_outputs(files: Sequence[Path]) -> None:

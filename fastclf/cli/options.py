@@ -68,6 +68,7 @@ rows = _all(
     ),
     column("--lower-is-positive-for", multiple=True, help="The same, for one --score only."),
     click.option("--grades", metavar="A,B,C", help="Scores are these grades, lowest first."),
+    column("--grades-for", multiple=True, help="Only this --score holds the grades."),
     flag("--from-logits", help="Scores are logits, not probabilities."),
     click.option(
         "--missing",

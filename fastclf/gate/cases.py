@@ -29,6 +29,7 @@ ROUNDING = 1e-12  # by which back ends, and the digits of a workbook, may differ
 
 _BACKWARDS = "the direction looks wrong, since the score ranks backwards"
 _UNREACHED = "no threshold reaches that precision"
+_NEGATIVE = "a ratio means nothing where a value is negative"
 _EMPTIED = "all its rows were dropped or have no weight"
 _OWN, _LONELY = "\0own", "\0lonely"  # names that no key has
 
@@ -81,12 +82,17 @@ class Cases:
         rule, is_ratio = self.rule, self.rule.min_ratio is not None
         assert rule.over is not None
         found = contrast(self.state, self._ask(), rule.over, rule.reference, rule.within, is_ratio)
-        return self._by_interval(self._compared(), found, "ratio" if is_ratio else "difference")
+        cases = self._by_interval(self._compared(), found, "ratio" if is_ratio else "difference")
+        if not is_ratio:
+            return cases
+        sides = self._about(found, own="estimate", other="reference_estimate")
+        negative = sides.select("case", negative=pl.min_horizontal("own", "other") < 0)
+        return _explained(_joined(cases, negative), pl.col("negative"), _NEGATIVE).drop("negative")
 
     def drift(self) -> pl.DataFrame:
         rule = self.rule
         assert rule.over is not None
-        psi = stability(self.state, rule.over, rule.reference, within=rule.within)
+        psi = stability(self.state, rule.over, rule.reference, rule.bins, rule.within)
         found = _joined(self._compared(), self._about(psi, value="psi"))
         return found.with_columns(passed=_value <= rule.max)
 

@@ -8,7 +8,8 @@ from fastclf.gate.rules import listed
 from fastclf.inputs.key_text import spelling
 from fastclf.results.state import State
 
-_NOT_SETTINGS = ("encoding", "sheet", "grades", "overall")  # how to read a file, or what to show
+# How to read a file, or what to show.
+_NOT_SETTINGS = ("encoding", "sheet", "grades", "grades_for", "overall")
 
 
 def check_described(state: State, data: Mapping[str, Any]) -> None:

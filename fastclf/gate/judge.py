@@ -29,15 +29,19 @@ def saved_for(rules: Sequence[Rule], against: Any) -> Saved | None:
     return None
 
 
-def judge(state: State, rules: Sequence[Rule], saved: Saved | None) -> Verdict:
+def judge(
+    state: State, rules: Sequence[Rule], saved: Saved | None, scored: State | None = None
+) -> Verdict:
+    """Drift is judged on `scored`, if given: the same rows, also those that have no label."""
     for rule in rules:
-        _check_applies(rule, state)
+        _check_applies(rule, scored if scored and rule.kind == "drift" else state)
     scopes = {rule.per_segment for rule in rules}
     views = {s: state.segmented() if s else state.pooled() for s in scopes}
     request, outcomes = state.request, []
     keys = (*request.by, *(key.name for key in request.slice_keys.values()))
     for rule in rules:
-        outcome = _judge(views[rule.per_segment], rule, saved)
+        view = scored.segmented() if scored and rule.kind == "drift" else views[rule.per_segment]
+        outcome = _judge(view, rule, saved)
         outcomes.append(outcome._replace(pooled_over=() if rule.per_segment else keys))
     return Verdict(outcomes, state.findings.rows, state.findings.dropped)
 

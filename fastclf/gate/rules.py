@@ -16,7 +16,7 @@ Rules = str | PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 DATA_KEYS = {
     **dict.fromkeys(("label", "weight", "group", "amount", "missing", "encoding", "sheet"), str),
-    **dict.fromkeys(("score", "by", "slices", "grades"), str | list),
+    **dict.fromkeys(("score", "by", "slices", "grades", "grades_for"), str | list),
     **dict.fromkeys(("from_logits", "overall"), bool),
     "slice_bins": int,
     "pos_label": str | int | float,
@@ -29,7 +29,7 @@ _KINDS = {
     "bounds": ("min", "max"),
     "baseline": ("baseline", "margin", "level", "cluster"),
     "contrast": ("over", "reference", "within", "margin", "min_ratio", "level", "cluster"),
-    "drift": ("over", "reference", "within", "max"),
+    "drift": ("over", "reference", "within", "max", "bins"),
     "drop": ("max_drop",),
 }
 """The keys that belong to each kind of rule. All other keys go with any."""
@@ -37,7 +37,7 @@ _KINDS = {
 _NUMBER = int | float
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(("min", "max", "margin", "min_ratio", "max_drop", "level"), _NUMBER),
-    **dict.fromkeys(("min_rows", "min_positives"), int),
+    **dict.fromkeys(("min_rows", "min_positives", "bins"), int),
     "where": dict,
     "model": str | int,
     "reference": object,
@@ -57,6 +57,7 @@ class Rule:
     over: str | None = None
     reference: Any = None
     within: str | list[str] | None = None
+    bins: int | None = None
     margin: float = 0.0
     min_ratio: float | None = None
     level: float = 0.95
@@ -178,6 +179,7 @@ def _check_keys(rule: Rule, given: set[str]) -> None:
         raise InputError("It needs either min and/or max, a baseline, over or max_drop.")
     if strays and rule.kind == "bounds":
         needed = "a baseline or over" if strays[0] in _KINDS["baseline"] else "over"
+        needed = "psi" if strays[0] == "bins" else needed
         raise InputError(f"{strays[0]} only applies with {needed}.")
     if strays:
         raise InputError(f"{strays[0]} does not go with {own[0]} here. Write a rule for each.")

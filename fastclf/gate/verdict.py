@@ -77,7 +77,8 @@ class Outcome(NamedTuple):
             return f"{value:.6g}"
         form = "+.4g" if self.rule.min_ratio is None else ".4g"
         if row["lower"] is None or row["upper"] is None:
-            return f"{value:{form}}, with too little data for an interval"
+            why = "" if row.get("reason") else ", with too little data for an interval"
+            return f"{value:{form}}{why}"
         return f"{value:{form}} ({row['lower']:{form}} to {row['upper']:{form}})"
 
 

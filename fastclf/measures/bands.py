@@ -68,8 +68,8 @@ def at_quantiles(
     wanted = np.unique(which[which >= 0])
     edges, first = np.full((len(wanted), 2 * (count or most_grades(ranking))), WORST_KEY), 0
     graded = np.full(references.segments, count is None)
-    if count is None:  # a reference has no grades if it has few scores only for being small
-        graded[which[(which >= 0) & (ranking.steps > most_grades(ranking))]] = False
+    if references.counted:  # few scores are no grades if that is only for having so few rows
+        graded &= np.add(*references.totals) != references.steps
     for batch in references.batches():
         start, stop = wanted.searchsorted([first, first + batch.segments])
         if start < stop:
@@ -100,6 +100,8 @@ def _edges(best: IntArray, worst: IntArray) -> IntArray:
 def psi_parts(bins: Bins, part_of: IntArray, against: IntArray) -> FloatArray:
     """Each bin's term of the PSI. The arguments are those of `References`."""
     weights = bins.pos + bins.neg
+    if against.max() < 0:
+        return np.full(weights.shape, np.nan)
     actual, usual = _shares(weights), _shares(_join(np.add, weights, part_of))[against]
     parts: FloatArray = (actual - usual) * np.log(actual / usual)
     parts[against < 0] = np.nan

@@ -1,16 +1,14 @@
 """Fixed score bands, and how far each segment's scores have drifted from a reference's."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from fastclf.engine.keys import Scale
 from fastclf.engine.ranking import Ranking
 from fastclf.errors import InputError, InputTypeError
 from fastclf.measures import bands as banding
-from fastclf.measures.bins import Bins, Extras, no_extras
 from fastclf.measures.lines import Lines
 from fastclf.measures.probability import expected
 from fastclf.results import frames, references
@@ -24,26 +22,16 @@ Within = str | Iterable[str] | None
 _COLUMNS = 16  # for each bin, with the working arrays
 
 
-class _Binned(NamedTuple):
-    """One model at one level, in its references' bins. There are none if it has no reference."""
-
-    level: int
-    model: int
-    scale: Scale
-    references: References
-    bins: Bins | None
-
-
 def stability(
     state: State, over: str, reference: Any, bins: int | None = None, within: Within = None
 ) -> pl.DataFrame:
-    sections = []
-    for found in _against_references(state, over, reference, bins, within, no_extras):
-        if found.bins is None:
-            psi = np.full(len(found.references.against), np.nan)
-        else:
-            psi = banding.psi_parts(found.bins, *found.references).sum(axis=1)
-        sections.append(Placed(found.level, found.model, Lines({"psi": psi})))
+    count, sections = optional_bin_count(state, bins, _COLUMNS), []
+    for level, model, ranking, pairing in _with_references(state, over, reference, within):
+        psi = np.full(ranking.segments, np.nan)
+        if pairing.against.max() >= 0:
+            found = banding.at_quantiles(ranking, *pairing.locate(ranking), count)
+            psi = banding.psi_parts(found, *pairing).sum(axis=1)
+        sections.append(Placed(level, model, Lines({"psi": psi})))
     return frames.assemble(state, sections)
 
 
@@ -55,58 +43,59 @@ def bands(
     bins: int | None = None,
     within: Within = None,
 ) -> pl.DataFrame:
-    if edges is not None and all(option is None for option in (over, reference, bins, within)):
-        return _at_edges(state, _inner_edges(edges))
-    if edges is not None or over is None:
-        raise InputError("bands takes either edges, or over and reference with bins and within.")
-    sections = []
-    for found in _against_references(state, over, reference, bins, within, expected):
-        if found.bins is not None:
-            shown, starts = banding.occupied(found.bins, found.references.against, found.scale)
-            columns, segments = banding.table(
-                found.bins, shown, starts, found.scale, state.whole, state.request.labelled
-            )
-            psi = banding.psi_parts(found.bins, *found.references)[shown]
-            lines = Lines({**columns, "psi": psi}, segments)
-            sections.append(Placed(found.level, found.model, lines))
+    if edges is not None and bins is not None:
+        raise InputError("bands takes edges or a number of bins, not both.")
+    if over is None and (edges is None or reference is not None or within is not None):
+        raise InputError("bands takes edges, or over and reference, or all three.")
+    count = optional_bin_count(state, bins, _COLUMNS) if edges is None else None
+    inner = None if edges is None else _inner_edges(state, edges)
+
+    def lines(ranking: Ranking, pairing: References | None = None) -> Lines:
+        if inner is not None:
+            found, starts = banding.at_edges(ranking, inner, expected)
+            shown = np.ones(found.pos.shape, np.bool_)
+        else:
+            assert pairing is not None
+            found = banding.at_quantiles(ranking, *pairing.locate(ranking), count, expected)
+            shown, starts = banding.occupied(found, pairing.against, ranking.scale)
+        labelled = state.request.labelled
+        table = banding.table(found, shown, starts, ranking.scale, state.whole, labelled)
+        if pairing is None:
+            return table
+        psi = banding.psi_parts(found, *pairing)[shown]
+        return Lines({**table.columns, "psi": psi}, table.segments)
+
+    if over is None:
+        return frames.each(state, lines)
+    sections = [
+        Placed(level, model, lines(ranking, pairing))
+        for level, model, ranking, pairing in _with_references(state, over, reference, within)
+        if inner is not None or pairing.against.max() >= 0
+    ]
     return frames.assemble(state, sections)
 
 
-def _against_references(
-    state: State, over: str, reference: Any, bins: int | None, within: Within, extras: Extras
-) -> Iterator[_Binned]:
+def _with_references(
+    state: State, over: str, reference: Any, within: Within
+) -> Iterator[tuple[int, int, Ranking, References]]:
+    """Each level's number, then each model's, with its ranking and its segments' references."""
     if dropped := state.findings.scored:
         raise InputError(
             f"{dropped:,} scored rows were dropped for another missing value, which would show "
-            "as drift. Evaluate again with one score, and leave label out, and amount and group."
+            "as drift. Evaluate without the column that has gaps: leave label out, or amount, "
+            "group or the other score."
         )
-    count = optional_bin_count(state, bins, _COLUMNS)
     for level, pairing in enumerate(references.resolve(state, over, reference, within)):
         for model, ranking in enumerate(state.levels[level].rankings):
-            found = None
-            if pairing.against.max() >= 0:
-                found = banding.at_quantiles(ranking, *pairing.locate(ranking), count, extras)
-            yield _Binned(level, model, ranking.scale, pairing, found)
+            yield level, model, ranking, pairing
 
 
-def _inner_edges(edges: Iterable[Any]) -> list[Any]:
+def _inner_edges(state: State, edges: Iterable[Any]) -> list[Any]:
     """Without infinite ones, since the outer bands are open-ended anyway."""
     if isinstance(edges, str) or not isinstance(edges, Iterable):
         raise InputTypeError(f"edges takes a list of scores, not {edges!r}.")
     inner = [edge for edge in edges if edge not in (-np.inf, np.inf)]
     if not inner or len(set(map(str, inner))) < len(inner):
         raise InputError(f"edges must list one or more distinct scores, not {inner}.")
+    frames.check_fits(state, len(inner) + 1, _COLUMNS, "Ask for fewer edges or segments.")
     return inner
-
-
-def _at_edges(state: State, edges: list[Any]) -> pl.DataFrame:
-    frames.check_fits(state, len(edges) + 1, _COLUMNS, "Ask for fewer edges or segments.")
-
-    def lines(ranking: Ranking) -> Lines:
-        bins, starts = banding.at_edges(ranking, edges, expected)
-        shown = np.ones(bins.pos.shape, np.bool_)
-        return banding.table(
-            bins, shown, starts, ranking.scale, state.whole, state.request.labelled
-        )
-
-    return frames.each(state, lines)

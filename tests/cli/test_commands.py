@@ -128,6 +128,19 @@ def test_grades():
     assert found["roc_auc"].item() == 2.5 / 4
 
 
+def test_a_rating_beside_a_probability():
+    rows, line = "y,s,p\n0,AA,0.1\n0,B,0.2\n1,A,0.3\n1,B,0.4\n", "evaluate - --label y --score s"
+    found = table(f"{line} --score p --grades AA,A,B --grades-for s -m roc_auc", input=rows)
+    assert found["roc_auc"].to_list() == [2.5 / 4, 1]
+    assert "needs --grades" in run(f"{line} --grades-for s", 2, input=rows).stderr
+    assert "Unknown score" in run(f"{line} --grades A,B --grades-for p", 2, input=rows).stderr
+
+
+def test_bands_at_edges_against_a_reference():
+    found = table("bands data.csv --score a --edges 0.2,0.5 --over g --reference 0")
+    assert_same(found, fc.evaluate(DATA, score="a", by="g").bands([0.2, 0.5], "g", 0))
+
+
 def test_classes():
     rows = "y,cat,dog\ncat,0.9,0.1\ncat,0.4,0.6\ndog,0.2,0.8\n"
     line = "matrix - --label y --score cat --score dog --class cat --class dog"
@@ -208,6 +221,20 @@ def test_a_drift_gate_needs_no_label():
         '[[rule]]\nmetric = "psi"\nover = "g"\nreference = 0\nmax = 0.5\n'
     )
     assert "2 of 2 passed" in run("check data.csv --rules rules.toml --score a --by g").stdout
+
+
+def test_one_gate_judges_drift_where_labels_have_yet_to_come():
+    data = DATA.with_columns(y=pl.when((pl.col("g") < 2) | (pl.col("a") < 0.2)).then("y"))
+    Path("rules.toml").write_text("""
+        rule = [
+            { metric = "gini", min = 0.5, where = { g = [0, 1] } },
+            { metric = "psi", over = "g", reference = 0, max = 0.5, bins = 4 },
+        ]
+    """)
+    line = "check - --rules rules.toml --label y --pos-label 2 --score a --by g --missing drop"
+    verdict = json.loads(run(f"{line} --format json", input=data.write_csv()).stdout)
+    psi = fc.evaluate(DATA, score="a", by="g").stability("g", 0, bins=4)["psi"][1:]
+    assert [case["value"] for case in verdict["rules"][1]["results"]] == pytest.approx([*psi])
 
 
 def test_report():

@@ -340,8 +340,8 @@ def test_a_pipe_can_be_asked_for_its_columns_and_hold_grades(monkeypatch):
     files = Files(["-"], None, None)
     assert files.has_column("a,b", ["y", "p"])
     assert not files.has_column("a:month", ["y", "p"])
-    files.grades = ["C", "B", "A"]
+    files.grades = {"p": ["C", "B", "A"]}
     assert fc.evaluate(files, label="y", score="p").metrics()["roc_auc"].item() == 1
-    files.grades = ["B", "A"]
+    files.grades = {"p": ["B", "A"]}
     with pytest.raises(fc.InputError, match="Unknown grade in 'p': 'C'"):
         fc.evaluate(files, label="y", score="p")

@@ -68,6 +68,14 @@ def test_drift_needs_no_labels():
             outcome(ev, rule)
 
 
+def test_a_ratio_of_negative_values_fails_and_says_why():
+    ev = evaluate(by="g", higher_is_positive=False)
+    verdict = fc.check(ev, [OVER | {"metric": "gini", "min_ratio": 0.5}])
+    assert not verdict.passed
+    assert "a value is negative" in str(verdict)
+    assert "too little data" not in str(verdict)
+
+
 def test_group_metrics():
     ev = evaluate(WORSE.with_columns(user=pl.int_range(3000) % 100), by="g", group="user")
     pooled = ev.state.pooled().values(ev.state.measures(["gauc"])[0])

@@ -52,7 +52,8 @@ def test_bands_of_a_reference_hold_what_they_say_and_add_up_to_psi(
         return [(y, s if higher else -s, w) for y, s, w in rows]
 
     reference = directed(row[1:] for row in data if row[0] in values)
-    expected = [[oracle.psi(directed(rows), reference, count)] for rows in by_segment(data)]
+    weighted = any(row[3] != 1 for row in data)
+    expected = [[oracle.psi(directed(s), reference, count, weighted)] for s in by_segment(data)]
     check(psi, expected)
     check(pl.concat(table[["psi"]].sum() for table in found), expected)
     spans = found[0]["from_score", "to_score"].rows()
@@ -140,8 +141,10 @@ def test_rows_dropped_for_a_missing_label_are_no_drift():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "either edges, or over"),
-        ({"edges": [1], "over": "month"}, "either edges, or over"),
+        ({}, "edges, or over and reference"),
+        ({"edges": [1], "reference": 1}, "edges, or over and reference"),
+        ({"edges": [1], "over": "month"}, "reference=None is not a value"),
+        ({"edges": [1], "bins": 3}, "not both"),
         ({"edges": 2}, "a list of scores"),
         ({"edges": []}, "one or more distinct"),
         ({"edges": [2, 2]}, "one or more distinct"),
@@ -169,6 +172,29 @@ def test_declared_grades_are_the_bins_however_many():
     )
     psi = fc.evaluate(data, score="s", by="m").stability("m", 0)["psi"][1]
     assert psi == pytest.approx(19 * 0.0049 * np.log(50) + 0.095 * np.log(20))
+
+
+def test_only_the_reference_sets_the_bins():
+    counts = [300, 300, 200, 100, 30, 20, 15, 10, 10, 5, 5, 5]
+    usual, strays = np.repeat(np.arange(12.0), counts), 11 + np.arange(1, 17) / 100
+    worse = np.where(usual > 3, 11, usual)
+
+    def psi(*months):
+        data = pl.concat(pl.DataFrame({"s": scores, "m": m}) for m, scores in enumerate(months))
+        return fc.evaluate(data, score="s", by="m").stability("m", 0)["psi"][1]
+
+    assert psi(usual, worse) == psi(usual, worse, strays) == pytest.approx(0.7648, abs=5e-5)
+    assert psi(usual, np.append(worse, strays)) > 0.7648
+
+
+def test_frozen_edges_give_psi():
+    data = pl.concat([grades().with_columns(k=0), grades().filter(month=2).with_columns(k=1)])
+    ev = fc.evaluate(data, score="s", by=["k", "month"])
+    found = ev.bands([2, 3, 4], over="month", reference=1)
+    assert_same(found.drop("psi"), ev.bands([2, 3, 4]))
+    parts = [0, 0.07 * math.log(9 / 2), 0.07 * math.log(8), 0]
+    assert found.filter(k=0, month=2)["psi"].to_list() == pytest.approx(parts)
+    assert found.filter(k=1)["psi"].to_list() == [None] * 4
 
 
 def test_a_small_reference_is_not_taken_for_grades():

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -38,7 +38,7 @@ class Files(Source):
     """Files are matched one by one, so their columns may differ in order, case and width."""
 
     rereads = True
-    grades: Sequence[str] = ()  # if set, scores are these texts, from the lowest to the highest
+    grades: Mapping[str, Sequence[str]] = {}  # of the scores that are texts, from the lowest up
 
     def __init__(self, given: Sequence[str], encoding: str | None, sheet: str | None) -> None:
         name = ", ".join(given[:3]) + (", ..." if len(given) > 3 else "")
@@ -101,7 +101,7 @@ class Files(Source):
         self._untyped = any(table.untyped for table in self._tables.values())
 
     def _wanted(self, request: Request) -> Wanted:
-        graded = request.scores if self.grades else ()
+        graded = [name for name in request.scores if name in self.grades]
         numbers = [name for name in dict.fromkeys(request.numbers) if name not in graded]
         label = None if request.label in (*request.key_inputs, *request.numbers) else request.label
         return Wanted(request.columns, numbers, label, graded)
@@ -153,7 +153,7 @@ class Files(Source):
                 frame = table.scan_quickly(places, wanted) if quickly else table.scan(places)
             scans.append(frame.with_columns(keys))
         whole = pl.concat(scans, how="diagonal_relaxed")
-        return whole.with_columns(parse_grades(name, self.grades) for name in wanted.graded)
+        return whole.with_columns(parse_grades(name, self.grades[name]) for name in wanted.graded)
 
     @contextlib.contextmanager
     def _explained(self, path: Path | None = None) -> Iterator[None]:
