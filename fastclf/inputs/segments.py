@@ -123,7 +123,8 @@ def _integers(series: pl.Series) -> Array | None:
 def _of_integers(series: pl.Series, values: Array, ordered: bool) -> Codes:
     if ordered and series.dtype == pl.Categorical:  # whose integers are in order of appearance
         found = distinct_integers(values)
-        return _codes(found, _ranks(series[found.rows], untyped=False))
+        names = series[found.rows].cast(pl.String)
+        return _codes(found, _encode_one(names, untyped=False, ordered=True).values)
     low, high = threads.extremes(values)
     if _is_narrow(high - low, len(values)) and high < 2**63:
         return Codes(values, low, high)

@@ -1,6 +1,7 @@
 """The calibration line: a logistic regression of the label on the score's logit, by segment."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,45 +9,62 @@ from fastclf.engine.jit import int64, kernel
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Fold
 from fastclf.engine.table import Table, lengths
-from fastclf.engine.types import Array, BoolArray, FloatArray
+from fastclf.engine.types import Array, BoolArray, FloatArray, IntArray
 from fastclf.measures.bins import Bins
 from fastclf.measures.probability import logit
 
 MAX_PASSES = 100
 SETTLED = 1e-7  # a fall in the loss, relatively, after which the line is good to nine digits
+_MANY = 1000  # segments. Among more, it pays to sort out the rows of those yet to settle
 _NOISE = 1e-6  # a rise in the loss that may be only rounding, since it is taken in float32
+
+
+class _Search(NamedTuple):
+    """Each array ends in one entry a segment. A line is its height at `centre`, and its slope."""
+
+    segments: IntArray
+    active: BoolArray
+    centre: FloatArray
+    line: FloatArray
+    last_line: FloatArray
+    last_loss: FloatArray
 
 
 def calibration_line(ranking: Ranking, bins: Bins) -> tuple[FloatArray, FloatArray]:
     """The slope and the intercept. They are NaN where the classes do not overlap, as none is best.
 
-    Each pass over the rows takes one step in all segments that have yet to settle,
-    or halves a step that made the loss rise. A line is its height at `centre`, and its slope.
-    `bins`, whose first extra is the expected positives, only say where to start.
+    Each pass over the rows takes one step in all segments that have yet to settle. `bins`, whose
+    first extra is the expected positives, only say where to start.
     """
     centre = _overlap(ranking)
-    active, weight = ~np.isnan(centre), np.add(*ranking.totals)
-    line, fitted = _first_guess(bins, centre), np.full((2, len(centre)), np.nan)
+    guess, fitted = _first_guess(bins, centre), np.full((2, len(centre)), np.nan)
     # A guess that does worse than a coin starts again from the coin's line.
-    last_line, last_loss = np.zeros_like(line), np.full(len(centre), math.log(2))
+    coin = np.zeros_like(guess), np.full(len(centre), math.log(2))
+    search = _Search(np.arange(len(centre)), ~np.isnan(centre), centre, guess, *coin)
     for number in range(MAX_PASSES):
-        if not active.any():
+        if not (left := np.count_nonzero(active := search.active)):
             break
-        sums = ranking.reduce(Fold(_derivatives, (active, centre, line)))
-        loss, *derivatives = np.array(sums) / weight
-        with np.errstate(all="ignore"):
-            step, fall = _step(*derivatives)
-            better = active & (loss <= last_loss + _NOISE) & np.isfinite(fall) & (fall >= 0)
-            last_line, last_loss = (
-                np.where(better, line, last_line),
-                np.where(better, loss, last_loss),
-            )
-            line = np.where(better, line + step, (last_line + line) / 2 if number else last_line)
-        settled = better & (fall <= SETTLED * loss)
-        fitted[:, settled] = line[:, settled]
-        active = active & ~settled
+        if 2 * left < len(active) and len(active) > _MANY:
+            ranking = ranking.rows_merged(np.where(active, active.cumsum() - 1, -1))
+            search = _Search._make(column.compress(active, axis=-1) for column in search)
+        search, settled = _advance(search, ranking, is_first=not number)
+        fitted[:, search.segments[settled]] = search.line[:, settled]
     height, slope = fitted
     return slope, height - slope * centre
+
+
+@np.errstate(all="ignore")
+def _advance(search: _Search, ranking: Ranking, is_first: bool) -> tuple[_Search, BoolArray]:
+    """Take a step, or halve one that made the loss rise. Also says which have just settled."""
+    segments, active, centre, line, last_line, last_loss = search
+    sums = ranking.reduce(Fold(_derivatives, (active, centre, line)))
+    loss, *derivatives = np.array(sums) / np.add(*ranking.totals)
+    step, fall = _step(*derivatives)
+    better = active & (loss <= last_loss + _NOISE) & np.isfinite(fall) & (fall >= 0)
+    last_line, last_loss = np.where(better, line, last_line), np.where(better, loss, last_loss)
+    line = np.where(better, line + step, last_line if is_first else (last_line + line) / 2)
+    settled = better & (fall <= SETTLED * loss)
+    return _Search(segments, active & ~settled, centre, line, last_line, last_loss), settled
 
 
 def _step(*derivatives: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -32,6 +32,8 @@ def weight_gap(
     Positives are also light if all high scores were sampled and few low ones. So the gap counts
     only as far as each of those `at_like_scores` bears it out. They are read only if there is one.
     """
+    if ranking.counted:
+        return np.zeros(ranking.segments)
     number = np.array(ranking.sizes)
     whole = np.subtract(*np.log(ranking.totals / number))
     chance = 2 * np.sqrt(np.maximum(1 / effective - 1 / number, 0).sum(axis=0))

@@ -76,6 +76,19 @@ def test_the_line_balances_the_residuals_wherever_the_classes_overlap(data, sett
             )
 
 
+@pytest.mark.parametrize("place", [{}, {"memory_limit": "300kB"}])
+def test_each_of_many_segments_gets_the_line_that_it_has_among_few(place):
+    data = synthetic(12_000).with_columns(g=pl.int_range(12_000) % 3000)
+    options = {"label": "y", "score": "a", "by": "g", "weight": "w"}
+
+    def lines(rows, **more):
+        return fc.evaluate(rows, **options, **more).calibration_test()["slope", "intercept"]
+
+    found, few = lines(data, **place), (data.filter(pl.col("g") // 1000 == i) for i in range(3))
+    assert_same(found, pl.concat(map(lines, few)))
+    assert 0 < found["slope"].count() < 1500
+
+
 @pytest.mark.parametrize("factor", [1e-100, 7, 1e100])
 def test_scaling_the_weights_changes_no_test_and_no_interval(factor):
     scaled, plain = (
