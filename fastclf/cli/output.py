@@ -64,11 +64,8 @@ def _write_data(frame: pl.DataFrame, form: str, out: IO[bytes]) -> None:
 
 def as_table(frame: pl.DataFrame, width: int | None) -> str:
     """Aligned columns. What does not fit `width` continues below, after the keys again."""
-    spelt = text.columns(frame, digits=8 if frame.width < 10 else 4, escape=text.printable)
-    columns = [
-        _aligned(texts, dtype.is_numeric())
-        for texts, dtype in zip(spelt, frame.dtypes, strict=True)
-    ]
+    digits, exact = 8 if frame.width < 10 else 4, text.count_keys(frame)
+    columns = [_lines(series, i < exact, digits) for i, series in enumerate(frame)]
     leading = [name in _LAST_KEYS for name in frame.columns]
     keys = max((i + 1 for i, lead in enumerate(leading) if lead), default=1)
     pages = [columns[:keys]]
@@ -77,10 +74,19 @@ def as_table(frame: pl.DataFrame, width: int | None) -> str:
         if full and len(pages[-1]) > keys:
             pages.append(columns[:keys])
         pages[-1].append(column)
-    return "\n".join(
-        "".join("  ".join(line).rstrip() + "\n" for line in zip(*page, strict=True))
-        for page in pages
-    )
+    line = pl.concat_str(pl.all(), separator="  ").str.strip_chars_end() + "\n"
+    return "\n".join(pl.DataFrame(page).select(line.str.join()).item() for page in pages)
+
+
+def _lines(series: pl.Series, is_key: bool, digits: int) -> pl.Series:
+    """A column's part of each line. Each distinct value is spelt once."""
+    values = text.plain(series)
+    distinct = values.unique(maintain_order=True)
+    spelt = text.column(distinct, is_key, digits, text.printable)
+    cells = pl.Series(series.name, _aligned(spelt, series.dtype.is_numeric()))
+    if len(distinct) == len(values):
+        return cells
+    return cells[:2].append(values.replace_strict(distinct, cells[2:]))
 
 
 def _aligned(texts: list[str], right: bool) -> list[str]:

@@ -46,26 +46,26 @@ def cell(value: Any, column: str = "") -> str:
     return "null" if value is None else _speller(column, value, False, 4)(value)
 
 
-def columns(
-    frame: pl.DataFrame, digits: int = 4, escape: Callable[[str], str] = str
-) -> list[list[str]]:
-    """Each column as text, under its name. `escape` sees all that is not a number."""
-    keys = next((i for i, name in enumerate(frame.columns) if name in ("model", "class")), 0)
-    found = []
-    for i, series in enumerate(frame):
-        values = series.to_list()
-        sample = next((value for value in values if value is not None), None)
-        spell = _speller(series.name, sample, i < keys, digits)
-        texts = ["null" if value is None else spell(value) for value in values]
-        if not series.dtype.is_numeric():
-            texts = list(map(functools.cache(escape), texts))
-        found.append([escape(series.name), *texts])
-    return found
+def count_keys(frame: pl.DataFrame) -> int:
+    """How many of a result's first columns are the user's keys."""
+    return next((i for i, name in enumerate(frame.columns) if name in ("model", "class")), 0)
+
+
+def column(series: pl.Series, is_key: bool, digits: int, escape: Callable[[str], str]) -> list[str]:
+    """As text, under its name. `escape` sees all that is not a number."""
+    values = series.to_list()
+    sample = next((value for value in values if value is not None), None)
+    spell = _speller(series.name, sample, is_key, digits)
+    texts = ["null" if value is None else spell(value) for value in values]
+    if not series.dtype.is_numeric():
+        texts = list(map(functools.cache(escape), texts))
+    return [escape(series.name), *texts]
 
 
 def as_markdown(frame: pl.DataFrame) -> str:
     rule = ["---:" if dtype.is_numeric() else "---" for dtype in frame.dtypes]
-    header, *body = zip(*columns(frame, escape=markdown), strict=True)
+    columns = (column(s, i < count_keys(frame), 4, markdown) for i, s in enumerate(frame))
+    header, *body = zip(*columns, strict=True)
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, rule, *body])
 
 

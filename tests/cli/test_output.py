@@ -98,6 +98,17 @@ def test_a_workbook_keeps_every_digit():
     assert first_sheet("out.xlsx").to_python()[1:] == [[value] for value in values]
 
 
+def test_a_table_spells_every_type_and_may_have_no_rows():
+    keys = {"nan": [float("nan"), None], "none": [None, None], "list": [[1], None], "b": [b"a"] * 2}
+    frame = pl.DataFrame(keys).with_columns(
+        model=pl.lit("m", pl.Categorical), day=date(2024, 1, 2), big=pl.lit(10**20, pl.Int128)
+    )
+    head, _, *rows = (line.split() for line in as_table(frame, None).splitlines())
+    rest = ["b'a'", "m", "2024-01-02", f"{10**20:,}"]
+    assert rows == [["nan", "null", "[1]", *rest], ["null", "null", "null", *rest]]
+    assert as_table(frame.clear(), None).split()[:7] == head == frame.columns
+
+
 def test_a_workbook_is_chosen_by_its_extension():
     run(f"lift data.csv {COLUMNS} -o out.xlsx")
     assert first_sheet("out.xlsx").height == 21
