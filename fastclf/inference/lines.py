@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fastclf.engine.floats import quiet
 from fastclf.engine.types import Array, FloatArray, IntArray
 from fastclf.inference import bootstrap, bounds
 from fastclf.inference.bounds import SIDES
@@ -15,7 +16,7 @@ from fastclf.measures.lines import Entries, Labels, Lines
 _LARGE = 30  # of each class: from here a DeLong test is the usual z test
 
 
-@np.errstate(all="ignore")
+@quiet
 def interval(study: Study, index: int) -> Lines:
     """Of one of the study's measures."""
     fit, noise, method = study.fits[0][index], study.noise(0, index), study.methods[index]
@@ -49,7 +50,7 @@ def _margins(fit: Fit, noise: Noise, method: str, level: float) -> FloatArray:
     return margins
 
 
-@np.errstate(all="ignore")
+@quiet
 def comparison(study: Study, model: int, index: int) -> Lines:
     """Of one of the study's later models with its first, in one measure."""
     fit, baseline = study.fits[model][index], study.fits[0][index]
@@ -63,7 +64,7 @@ def comparison(study: Study, model: int, index: int) -> Lines:
     )
 
 
-@np.errstate(all="ignore")
+@quiet
 def contrast(study: Study, other: Study, against: IntArray, index: int, ratio: bool) -> Lines:
     """Of each of a study's segments with segment `against` of another, or with none for -1."""
     matched, against = against >= 0, np.maximum(against, 0)

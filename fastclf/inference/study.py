@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fastclf.engine.floats import quiet
 from fastclf.engine.ranking import Ranking
 from fastclf.inference import bootstrap
 from fastclf.inference.bootstrap import Moments
@@ -58,7 +59,7 @@ class Study:
                 fits.append(kind(measure, ranking, self.units, next(columns)))
         return fits
 
-    @np.errstate(all="ignore")
+    @quiet
     def noise(self, model: int, index: int) -> Noise:
         """Of the first model's estimate of a measure, or of a later one's difference from it."""
         fit, baseline = self.fits[model][index], self.fits[0][index] if model else None

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from fastclf.engine.floats import quiet
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns
 from fastclf.engine.rows import AMOUNTS
@@ -38,7 +39,7 @@ def _at_point(formula: Formula, point: Point, columns: Columns, ranking: Ranking
     return apply(formula, cutoff.amounts(ranking))
 
 
-@np.errstate(all="ignore")
+@quiet
 def _unit(formula: Formula, point: Point, columns: Columns, ranking: Ranking) -> FloatArray:
     """One over the effective number of rows, by their amounts, in the cells that count (Kish)."""
     cutoff = point.cutoff(point.select(columns, ranking), ranking)

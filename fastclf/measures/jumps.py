@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from fastclf.engine.floats import quiet
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns, Fold
 from fastclf.engine.table import Confusion, Table
@@ -64,7 +65,7 @@ def _jumps(formula: Formula, point: RateBound, chosen: Selection, ranking: Ranki
     return np.fmax(moves, uneven * _far_moves(formula, meets, chosen, ranking, known))
 
 
-@np.errstate(all="ignore")
+@quiet
 def _tie_moves(
     point: RateBound, radius: FloatArray, worth: FloatArray, last: IntArray, table: Table
 ) -> Columns:
@@ -105,7 +106,7 @@ def _meets_rate(point: RateBound, noise: FloatArray, errors: float, table: Table
     return taken_at < bound if point.rate == "recall" else taken_at <= bound
 
 
-@np.errstate(all="ignore")
+@quiet
 def _last_taken(meets: Meets, errors: float, table: Table) -> FloatArray:
     """The tp and fp of each piece's last step that `meets` takes."""
     steps = np.flatnonzero(meets(errors, table))

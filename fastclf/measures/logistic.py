@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastclf.engine.floats import quiet
 from fastclf.engine.jit import int64, kernel
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Fold
@@ -53,7 +54,7 @@ def calibration_line(ranking: Ranking, bins: Bins) -> tuple[FloatArray, FloatArr
     return slope, height - slope * centre
 
 
-@np.errstate(all="ignore")
+@quiet
 def _advance(search: _Search, ranking: Ranking, is_first: bool) -> tuple[_Search, BoolArray]:
     """Take a step, or halve one that made the loss rise. Also says which have just settled."""
     segments, active, centre, line, last_line, last_loss = search

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastclf.engine.floats import quiet
 from fastclf.engine.jit import kernel
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns, Fold
@@ -23,7 +24,7 @@ _LEAST_SHARE = 1e-150  # whose square is not yet 0
 _STRATA = expit(np.linspace(-6.3, 6.3, 19))  # shares of the weight, which halve towards each end
 
 
-@np.errstate(all="ignore")
+@quiet
 def weight_gap(
     ranking: Ranking, effective: FloatArray, at_like_scores: Iterable[FloatArray]
 ) -> FloatArray:
@@ -54,7 +55,7 @@ def gap_in_overlap(ranking: Ranking) -> FloatArray:
     return gap
 
 
-@np.errstate(all="ignore")
+@quiet
 def _overlapping_weights(table: Table) -> Columns:
     """Log weights and rows by class. They count most where both classes lie on both sides."""
     (ends, _, pos, neg), c = table.steps, table.confusion
@@ -67,7 +68,7 @@ def _overlapping_weights(table: Table) -> Columns:
     return [sum_steps(ends, finite(term)) for term in terms]
 
 
-@np.errstate(invalid="ignore")
+@quiet
 def _rows_and_squares(table: Table) -> FloatArray:
     """Each step's rows by class, then its squared shares of the segment's weight.
 
@@ -90,7 +91,7 @@ class UnitWeights(NamedTuple):
     units: FloatArray  # (positives, negatives) x segments x strata
 
     @classmethod
-    @np.errstate(all="ignore")  # of a class that a stratum lacks, all is NaN
+    @quiet  # of a class that a stratum lacks, all is NaN
     def of(cls, ranking: Ranking) -> "UnitWeights":
         strata = ByWeight(_STRATA, 1, split=False, extras=_rows_and_squares).run(ranking)
         shares = np.array([strata.pos, strata.neg]) / np.add(*ranking.totals)[:, np.newaxis]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastclf.engine.floats import quiet
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns, Fold
 from fastclf.engine.table import Confusion, Table
@@ -114,7 +115,7 @@ def _by_share(
     return _mixed(slopes, (past / width).clip(0, 1), table)
 
 
-@np.errstate(all="ignore")
+@quiet
 def _weight_near_cut(
     worth: FloatArray, cut: FloatArray, radius: FloatArray, table: Table
 ) -> Columns:
@@ -151,7 +152,7 @@ def nearness(point: RateBound, radius: FloatArray, table: Table) -> FloatArray:
     return np.fmax(1 - distance / radius, 0) / radius
 
 
-@np.errstate(all="ignore")
+@quiet
 def _weight_near_bound(point: RateBound, radius: FloatArray, table: Table) -> Columns:
     return _class_totals(table, nearness(point, radius, table))
 

@@ -2,10 +2,12 @@ import os
 import sys
 import threading
 
+import numpy as np
 import pytest
 
 import fastclf as fc
 from fastclf.engine import cgroups, room, threads
+from fastclf.engine.floats import quiet
 from tests.support import engine, python
 
 SETUP = """
@@ -151,3 +153,23 @@ def test_a_limit_on_address_space():
     code = "import resource; from fastclf.engine import room; "
     code += "resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9)); print(room.available())"
     assert int(python(code).stdout) < 10**9
+
+
+def test_threads_leave_each_others_warnings_alone():
+    inside, before = threading.Barrier(2), np.geterr()
+
+    @quiet
+    def meet():
+        inside.wait(10)
+
+    def other():
+        np.seterr(all="raise")
+        while not inside.n_waiting:  # so that this thread is the last to enter
+            pass
+        meet()
+
+    thread = threading.Thread(target=other)
+    thread.start()
+    meet()
+    thread.join()
+    assert np.geterr() == before
