@@ -229,8 +229,9 @@ def best(rows, value):
     return max((p for p in found if p[1] is not None), key=lambda p: p[1], default=(None, None))
 
 
-def psi(rows, reference, count, weighted=False):
-    is_small = len(thresholds(reference)) == len(reference) and not weighted
+def psi(rows, reference, count):
+    is_even = all(len({w for y, _, w in reference if y == label}) < 2 for label in (0, 1))
+    is_small = len(reference) < 2 * len(thresholds(reference)) and is_even
     binned = bins(reference, count or 10) if count or is_small else default_bins(reference)
     quantiles = [{s for _, s, _ in b} for b in binned]
     own = {min(q) for q in quantiles if len(q) == 1}

@@ -53,10 +53,13 @@ def check(rules: Path, against: Path | None, form: str, output: Path, **data: An
     tested = [rule.metric for rule in parsed if rule.kind in ("baseline", "contrast")]
     drifts = [rule.kind == "drift" for rule in parsed]
     settings = arguments(overridden(defaults, given(data)), labelled=not all(drifts))
+    unlabelled = {name: value for name, value in settings.items() if name not in _BESIDE_SCORES}
+    if all(drifts) and not any(rule.min_positives for rule in parsed) and "classes" not in settings:
+        settings = unlabelled
     state = evaluate(**settings, _needs=resampling(tested) if tested else {}).state
-    scored = None
-    if any(drifts) and state.findings.scored:  # as when the newest month has no labels yet
-        scored = evaluate(**{k: v for k, v in settings.items() if k not in _BESIDE_SCORES}).state
+    # As when the newest month has no labels yet.
+    lacks_rows = any(drifts) and state.findings.scored and settings != unlabelled
+    scored = evaluate(**unlabelled).state if lacks_rows else None
     verdict = judge(state, parsed, saved, scored)
     for kind, path in [*also.items(), (form, output)]:
         write_text(f"{verdict}\n" if kind == "table" else getattr(verdict, f"to_{kind}")(), path)

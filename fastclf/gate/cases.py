@@ -25,7 +25,7 @@ from fastclf.results.stability import stability
 from fastclf.results.state import State
 
 BLIND_TO_DIRECTION = ("ks",)
-ROUNDING = 1e-12  # by which back ends, and the digits of a workbook, may differ
+ROUNDING = 1e-12  # by which back ends may differ
 
 _BACKWARDS = "the direction looks wrong, since the score ranks backwards"
 _UNREACHED = "no threshold reaches that precision"

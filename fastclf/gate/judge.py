@@ -34,7 +34,12 @@ def judge(
 ) -> Verdict:
     """Drift is judged on `scored`, if given: the same rows, also those that have no label."""
     for rule in rules:
-        _check_applies(rule, scored if scored and rule.kind == "drift" else state)
+        _check_applies(rule, state)
+        if scored and rule.kind == "drift" and rule.min_positives:
+            raise InputError(
+                f"The rule {rule.title!r} cannot count positives, since some rows have no label. "
+                "Use min_rows."
+            )
     scopes = {rule.per_segment for rule in rules}
     views = {s: state.segmented() if s else state.pooled() for s in scopes}
     request, outcomes = state.request, []

@@ -197,5 +197,7 @@ def _check_values(rule: Rule) -> None:
             raise InputError(f"{key} is how much worse a result may be, so it must be 0 or more.")
     if rule.min_ratio is not None and not 0 < rule.min_ratio < math.inf:
         raise InputError("min_ratio must be above 0, such as 0.8.")
+    if rule.bins is not None and rule.bins < 2:
+        raise InputError("bins must be 2 or more, since nothing drifts within one bin.")
     if rule.model is not None and rule.model == rule.baseline:
         raise InputError("Its model is its own baseline.")

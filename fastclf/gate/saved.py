@@ -11,6 +11,7 @@ import polars as pl
 
 from fastclf.errors import InputError, InputTypeError, listing
 from fastclf.inputs.columns import as_series
+from fastclf.inputs.saved_keys import alike, restored
 from fastclf.output import text
 
 
@@ -42,7 +43,7 @@ class Saved:
         table = self._rows(ours.columns)
         if metric not in table.columns:
             raise NotSavedError(f"the saved table has no column {metric!r}")
-        mine, theirs = zip(*(_alike(key, table[key.name]) for key in ours), strict=True)
+        mine, theirs = zip(*(alike(key, table[key.name]) for key in ours), strict=True)
         saved = pl.DataFrame(theirs).to_struct("case").to_frame()
         if (repeats := saved.filter(saved["case"].is_duplicated())).height:
             raise InputError(f"The saved table has several rows for {repeats.item(0, 0)}.")
@@ -64,7 +65,7 @@ class Saved:
         """Those for cases that these columns tell apart: the segments' rows, or the pooled ones."""
         table, is_pooled = self._table, len(names) == 1
         if "overall" in table.columns and "overall" not in names:
-            table = table.filter(_restored(table["overall"], pl.Boolean()) == is_pooled)
+            table = table.filter(restored(table["overall"], pl.Boolean()) == is_pooled)
         keys = [name for name in self._leading if name not in names]
         if absent := [name for name in names if name not in table.columns]:
             raise NotSavedError(f"the saved table has no column {absent[0]!r}")
@@ -122,37 +123,6 @@ _READERS: dict[str, Callable[[IO[bytes]], pl.DataFrame]] = {
     ".json": _read_json,
     ".xlsx": _read_workbook,
 }
-
-
-def _restored(saved: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """A column as it was before it was written, with null for what cannot be of that type."""
-    if saved.dtype == dtype:
-        return saved
-    spelt = text.plain(saved).cast(pl.String)
-    if dtype.is_integer():
-        spelt = spelt.str.strip_suffix(".0")  # pandas makes floats of integers beside a null
-    if dtype == pl.Boolean:
-        return spelt.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
-    try:
-        if dtype == pl.Time:
-            return spelt.str.to_time()
-        if dtype in (pl.Date, pl.Datetime):
-            zone = getattr(dtype, "time_zone", None)
-            spelt = spelt.str.to_datetime(
-                time_unit=getattr(dtype, "time_unit", None), time_zone=zone
-            )
-        return spelt.cast(dtype)
-    except pl.exceptions.PolarsError:
-        return pl.Series(saved.name, dtype=dtype).clear(len(saved))
-
-
-def _alike(ours: pl.Series, saved: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """Both sides of a key in one dtype: ours if every saved value fits it, or else text."""
-    if ours.dtype != pl.String and (typed := _restored(saved, ours.dtype)).count() == saved.count():
-        return ours, typed
-    ours, saved = (text.plain(key).cast(pl.String) for key in (ours, saved))
-    is_exact = saved.is_in(ours.implode()).fill_null(True)
-    return ours, saved.zip_with(is_exact, text.unescaped(saved))
 
 
 def _numbers(table: pl.DataFrame, name: str) -> pl.Expr | pl.Series:

@@ -65,7 +65,8 @@ def inspect(
     missing = unused = np.logical_or.reduce([*gaps.values()]) if gaps else None
     if missing is not None:
         unscored = np.logical_and.reduce([gaps.get(name, missing & False) for name in scores])
-        findings.scored = int(np.sum(missing > (unscored | gaps.get(request.weight or "", False))))
+        findings.scored = int(np.sum(missing > unscored))
+        findings.gaps = {name for name, nulls in gaps.items() if (nulls > unscored).any()}
     findings.dropped = 0 if missing is None else int(missing.sum())
     if len(absent) == max(len(request.counts), 1):  # a row of no weight is as if absent
         weightless = np.logical_and.reduce(absent)

@@ -22,12 +22,13 @@ class Findings:
     rows: int = 0
     dropped: int = 0
     used: int = 0
-    scored: int = 0  # of the dropped rows, those that have a score and any weight
+    scored: int = 0  # of the dropped rows, those that have a score
     faults: list[Fault] = field(default_factory=list)
     improbable: list[Fault] = field(default_factory=list)  # faults only for probability metrics
     labels: Counter[Any] = field(default_factory=Counter)
     fractional: bool = False  # whether counts are sums of weights, and no numbers of rows
     unused_keys: list[pl.DataFrame] = field(default_factory=list)  # of rows that were left out
+    gaps: set[str] = field(default_factory=set)  # the columns that scored rows were dropped for
 
     def __add__(self, later: "Findings") -> "Findings":
         return Findings(
@@ -40,6 +41,7 @@ class Findings:
             Counter(dict((self.labels + later.labels).most_common(labels.MOST_LABELS + 1))),
             self.fractional or later.fractional,
             self.unused_keys + later.unused_keys,
+            self.gaps | later.gaps,
         )
 
     def verdict(self, request: Request) -> None:

@@ -12,15 +12,16 @@ from fastclf.engine.types import Array, BoolArray, FloatArray, IntArray
 from fastclf.errors import InputError
 from fastclf.measures.bins import (
     DECILES,
+    FEW_SCORES,
     Bins,
     ByScore,
     Extras,
-    most_grades,
     no_extras,
     quantiles,
     refine,
 )
 from fastclf.measures.lines import Entries, Lines, Scores, as_counts
+from fastclf.measures.steps import effective_sizes
 
 EMPTY_SHARE = 1e-4  # what PSI takes for the share of an empty bin
 
@@ -65,11 +66,12 @@ def at_quantiles(
     extras: Extras = no_extras,
 ) -> Bins:
     """Each segment in the quantile bins of the segment `which[segment]` of `references`."""
+    if count is None and (grades := ranking.scale.grades):
+        keys = np.sort(ranking.scale.encode(np.arange(grades)))
+        return ByScore(keys[np.newaxis, :-1], extras).run(ranking)
     wanted = np.unique(which[which >= 0])
-    edges, first = np.full((len(wanted), 2 * (count or most_grades(ranking))), WORST_KEY), 0
-    graded = np.full(references.segments, count is None)
-    if references.counted:  # few scores are no grades if that is only for having so few rows
-        graded &= np.add(*references.totals) != references.steps
+    edges, first = np.full((len(wanted), 2 * (count or FEW_SCORES)), WORST_KEY), 0
+    graded = np.zeros(references.segments, np.bool_) if count else _has_grades(references)
     for batch in references.batches():
         start, stop = wanted.searchsorted([first, first + batch.segments])
         if start < stop:
@@ -81,6 +83,16 @@ def at_quantiles(
     edges = edges[:, (edges < WORST_KEY).any(axis=0)]
     by_segment = edges if len(wanted) == 1 else edges[wanted.searchsorted(which)]
     return ByScore(np.ascontiguousarray(by_segment), extras).run(ranking)
+
+
+def _has_grades(ranking: Ranking) -> BoolArray:
+    """Few scores are no grades if that is only for having so few rows, of equal weight."""
+    graded = ranking.steps <= FEW_SCORES
+    if not graded.any():
+        return graded
+    rows = np.add(*ranking.sizes)
+    is_even = np.isclose(effective_sizes(ranking).sum(axis=0), rows)
+    return graded & ~((rows < 2 * ranking.steps) & is_even)
 
 
 def _edges(best: IntArray, worst: IntArray) -> IntArray:

@@ -133,13 +133,9 @@ def quantiles(ranking: Ranking, count: int | None, extras: Extras = no_extras) -
     return bins if count else refine(bins, ranking, extras)
 
 
-def most_grades(ranking: Ranking) -> int:
-    return max(FEW_SCORES, ranking.scale.grades)
-
-
 def refine(bins: Bins, ranking: Ranking, extras: Extras, among: Any = True) -> Bins:
     """Give each score a bin of its own, in those segments `among` that have few."""
-    few = (ranking.steps <= most_grades(ranking)) & among
+    few = (ranking.steps <= FEW_SCORES) & among
     if not few.any():
         return bins
     segments, *of_steps = ranking.reduce(Collect(partial(_steps_of, few, extras)))

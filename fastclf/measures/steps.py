@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from fastclf.engine.block import class_sums
+from fastclf.engine.floats import quiet
 from fastclf.engine.jit import kernel
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Collect, Columns, Fold
@@ -29,6 +30,7 @@ def finite(values: FloatArray) -> FloatArray:
     return np.where(np.isfinite(values), values, 0)
 
 
+@quiet
 def effective_sizes(ranking: Ranking) -> FloatArray:
     """How many equally weighted positives, and negatives, would be as informative (Kish)."""
     if ranking.counted:

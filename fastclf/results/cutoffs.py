@@ -12,6 +12,7 @@ from fastclf.errors import InputError, listing
 from fastclf.inputs import segments
 from fastclf.inputs.columns import as_series
 from fastclf.inputs.request import check_columns
+from fastclf.inputs.saved_keys import alike
 from fastclf.measures.cuts import Cutoff
 from fastclf.results.state import State
 
@@ -79,9 +80,8 @@ def _rows(ours: list[pl.Series], theirs: list[pl.Series], count: int, offered: i
 def _stacked(ours: pl.Series, theirs: pl.Series) -> pl.Series:
     """In one dtype. A table that was saved and read again may have text for dates or grades."""
     kinds = [(s.dtype.is_numeric(), s.dtype.is_temporal()) for s in (ours, theirs)]
-    if ours.dtype.is_temporal() and theirs.dtype == pl.String:
-        zone = getattr(ours.dtype, "time_zone", None)
-        theirs = theirs.str.to_datetime(time_zone=zone, strict=False).cast(ours.dtype)
+    if theirs.dtype == pl.String:
+        ours, theirs = alike(ours, theirs)
     elif ours.dtype != theirs.dtype and (kinds[0] != kinds[1] or not any(kinds[0])):
         ours, theirs = ours.cast(pl.String), theirs.cast(pl.String)
     return pl.concat([ours.to_frame(), theirs.to_frame()], how="vertical_relaxed").to_series()

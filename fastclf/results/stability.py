@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from fastclf.engine.ranking import Ranking
-from fastclf.errors import InputError, InputTypeError
+from fastclf.errors import InputError, InputTypeError, listing
 from fastclf.measures import bands as banding
 from fastclf.measures.lines import Lines
 from fastclf.measures.probability import expected
@@ -81,9 +81,9 @@ def _with_references(
     """Each level's number, then each model's, with its ranking and its segments' references."""
     if dropped := state.findings.scored:
         raise InputError(
-            f"{dropped:,} scored rows were dropped for another missing value, which would show "
-            "as drift. Evaluate without the column that has gaps: leave label out, or amount, "
-            "group or the other score."
+            f"{dropped:,} scored rows were dropped for a missing value in "
+            f"{listing(sorted(state.findings.gaps))}, which would show as drift or hide it. Fill "
+            "it in, or evaluate without it: for drift, you can leave label out."
         )
     for level, pairing in enumerate(references.resolve(state, over, reference, within)):
         for model, ranking in enumerate(state.levels[level].rankings):
@@ -91,11 +91,11 @@ def _with_references(
 
 
 def _inner_edges(state: State, edges: Iterable[Any]) -> list[Any]:
-    """Without infinite ones, since the outer bands are open-ended anyway."""
+    """Without null or infinite ones, since the outer bands are open-ended anyway."""
     if isinstance(edges, str) or not isinstance(edges, Iterable):
         raise InputTypeError(f"edges takes a list of scores, not {edges!r}.")
-    inner = [edge for edge in edges if edge not in (-np.inf, np.inf)]
+    inner = [edge for edge in edges if edge not in (None, -np.inf, np.inf)]
     if not inner or len(set(map(str, inner))) < len(inner):
-        raise InputError(f"edges must list one or more distinct scores, not {inner}.")
+        raise InputError(f"edges must list one or more distinct, finite scores, not {inner}.")
     frames.check_fits(state, len(inner) + 1, _COLUMNS, "Ask for fewer edges or segments.")
     return inner

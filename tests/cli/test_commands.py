@@ -237,6 +237,27 @@ def test_one_gate_judges_drift_where_labels_have_yet_to_come():
     assert [case["value"] for case in verdict["rules"][1]["results"]] == pytest.approx([*psi])
 
 
+def test_a_gate_on_drift_alone_reads_no_label():
+    DATA.with_columns(y=None).write_csv("new.csv")
+    rule = 'metric = "psi", over = "g", reference = 0, max = 0.5'
+    line = "check new.csv --rules rules.toml --label y --score a --by g"
+    Path("rules.toml").write_text(f"rule = [{{ {rule} }}]")
+    assert "2 of 2 passed" in run(line).stdout
+    Path("rules.toml").write_text(f"rule = [{{ {rule}, bins = 1 }}]")
+    assert "2 or more" in run(line, 2).stderr
+
+
+@pytest.mark.parametrize("form", ["csv", "json", "xlsx"])
+@pytest.mark.parametrize(
+    "keys", [[1.0, 1.5], pl.Series([0.1, 0.7], dtype=pl.Float32), ["", "=x"], [True, False]]
+)
+def test_saved_thresholds_find_their_segments(keys, form):
+    DATA.with_columns(key=pl.Series(keys)[DATA["g"] % 2]).write_parquet("keyed.parquet")
+    line = f"threshold keyed.parquet {COLUMNS} --by key"
+    run(f"{line} -o saved.{form}")
+    assert_same(table(f"{line} --at-saved saved.{form}")[["tp"]], table(line)[["tp"]])
+
+
 def test_report():
     assert (
         run(f"report data.csv {COLUMNS} --by g -m ks --title May").stderr == "Wrote report.html\n"

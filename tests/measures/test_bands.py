@@ -52,8 +52,7 @@ def test_bands_of_a_reference_hold_what_they_say_and_add_up_to_psi(
         return [(y, s if higher else -s, w) for y, s, w in rows]
 
     reference = directed(row[1:] for row in data if row[0] in values)
-    weighted = any(row[3] != 1 for row in data)
-    expected = [[oracle.psi(directed(s), reference, count, weighted)] for s in by_segment(data)]
+    expected = [[oracle.psi(directed(s), reference, count)] for s in by_segment(data)]
     check(psi, expected)
     check(pl.concat(table[["psi"]].sum() for table in found), expected)
     spans = found[0]["from_score", "to_score"].rows()
@@ -174,6 +173,28 @@ def test_declared_grades_are_the_bins_however_many():
     assert psi == pytest.approx(19 * 0.0049 * np.log(50) + 0.095 * np.log(20))
 
 
+def test_a_row_for_each_grade_is_as_its_rows():
+    rows = {"s": [1, 2, 3] * 2, "month": [1, 1, 1, 2, 2, 2], "n": [90, 8, 2, 90, 1, 9]}
+    ev = fc.evaluate(pl.DataFrame(rows), score="s", by="month", weight="n")
+    assert ev.stability("month", 1)["psi"][1] == pytest.approx(0.2508, abs=5e-5)
+
+
+@pytest.mark.parametrize("higher", [True, False])
+def test_declared_grades_that_the_reference_lacks_stay_apart(higher):
+    scores = pl.Series([*"AABB", *"ABCD"], dtype=pl.Enum([*"ABCDE"]))
+    data = pl.DataFrame({"s": scores, "m": [0] * 4 + [1] * 4})
+    ev = fc.evaluate(data, score="s", by="m", higher_is_positive=higher)
+    assert ev.bands(over="m", reference=0).filter(m=1)["n"].to_list() == [1] * 4
+    expected = 0.5 * math.log(2) + 2 * 0.2499 * math.log(2500)
+    assert ev.stability("m", 0)["psi"][1] == pytest.approx(expected)
+
+
+def test_a_references_bands_can_be_frozen():
+    ev = fc.evaluate(synthetic(), score="a", by="g")
+    found = ev.bands(over="g", reference=0)
+    assert_same(ev.bands(found.filter(g=0)["from_score"], "g", 0), found)
+
+
 def test_only_the_reference_sets_the_bins():
     counts = [300, 300, 200, 100, 30, 20, 15, 10, 10, 5, 5, 5]
     usual, strays = np.repeat(np.arange(12.0), counts), 11 + np.arange(1, 17) / 100
@@ -197,16 +218,21 @@ def test_frozen_edges_give_psi():
     assert found.filter(k=1)["psi"].to_list() == [None] * 4
 
 
-def test_a_small_reference_is_not_taken_for_grades():
+@pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.parametrize("ties", [0, 1])
+def test_a_small_reference_is_not_taken_for_grades(weight, ties):
     data = pl.DataFrame({"s": np.random.default_rng(0).random(1020), "m": np.arange(1020) >= 20})
-    ev = fc.evaluate(data, score="s", by="m")
+    data = pl.concat([data, data.head(ties)]).with_columns(w=3)
+    ev = fc.evaluate(data, score="s", by="m", weight=weight)
     assert_same(ev.stability("m", False), ev.stability("m", False, bins=10))
 
 
-@pytest.mark.parametrize("role", [{"amount": "late"}, {"group": "late"}, {"score": ["p", "late"]}])
+@pytest.mark.parametrize(
+    "role", [{"amount": "late"}, {"group": "late"}, {"weight": "late"}, {"score": ["p", "late"]}]
+)
 def test_rows_dropped_for_any_other_column_are_no_drift(role):
     data = pl.DataFrame({"m": [0, 0, 1, 1], "p": [0.1, 0.9] * 2, "late": [1, 1, 1, None]})
     with pytest.warns(UserWarning, match="Dropped 1"):
         ev = fc.evaluate(data, **{"score": "p"} | role, by="m", missing="drop")
-    with pytest.raises(fc.InputError, match="1 scored rows were dropped"):
+    with pytest.raises(fc.InputError, match=r"1 scored rows were dropped .* in 'late'"):
         ev.stability("m", 0)
