@@ -20,7 +20,10 @@ TABLES = {
         "slicing.weak_slices keys.gauc learning.ndcg learning.accumulator learning.classes",
     ),
     "Other inputs": (CONTEST, "arrays.score_shapes keys.key_shapes"),
-    "What more costs": (COST, "costs.questions costs.inference costs.files costs.growth"),
+    "What more costs": (
+        COST,
+        "costs.questions costs.validation costs.inference costs.files costs.growth",
+    ),
 }
 SECTIONS = {
     name: (title, module)

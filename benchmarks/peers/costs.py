@@ -1,5 +1,7 @@
 """What further work costs, in units of simpler work of our own."""
 
+from functools import partial
+
 import polars as pl
 
 import fastclf as fc
@@ -25,6 +27,19 @@ def questions():
     }
     for title, call in calls.items():
         cost(f"{title}, 10M", call, "one AUC", lambda: jobs.auc(evaluate()))
+
+
+def validation():
+    data = workloads.frame(10 * M, M)
+
+    def beside_auc(title, question, **options):
+        evaluate = partial(fc.evaluate, data, label="y", score="s", **options)
+        unit = "their AUCs" if "by" in options else "one such AUC"
+        cost(f"{title}, 10M", lambda: question(evaluate()), unit, lambda: jobs.auc(evaluate()))
+
+    beside_auc("`calibration_test` with weights", fc.Evaluation.calibration_test, weight="w")
+    beside_auc("`calibration_test` by 1M keys", fc.Evaluation.calibration_test, by="g")
+    beside_auc("`bands` by 1M keys", jobs.bands, by="g")
 
 
 def inference():

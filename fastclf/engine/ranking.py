@@ -23,7 +23,7 @@ from fastclf.engine.reduction import (
     merge_cells,
     merge_each,
 )
-from fastclf.engine.rows import Codes, Rows, Sample, follow, label_of
+from fastclf.engine.rows import AMOUNTS, Codes, Rows, Sample, follow, label_of
 from fastclf.engine.table import Table, lengths
 from fastclf.engine.types import Array, FloatArray, IntArray, frozen
 
@@ -240,14 +240,21 @@ class MemoryRanking(StitchedRanking):
 def rank(sample: Sample) -> MemoryRanking:
     """Sort `sample`. The result shares no memory with it."""
 
+    # Moving with its row is quicker than following it, so amounts take the place of absent weights.
+    riding = AMOUNTS in sample.payloads and not len(sample.weights)
+    moved = sample._replace(weights=sample.payloads[AMOUNTS]) if riding else sample
+
     def settle(rows: Rows) -> Block:
         keys, tags, weights, codes = rows
         sort_rows(keys, tags, weights, codes, sample.scale.octave)
-        payloads = {name: follow(frozen(column), tags) for name, column in sample.payloads.items()}
-        pieces = find_pieces(codes, len(keys))
+        payloads = {
+            name: weights if riding and name == AMOUNTS else follow(frozen(column), tags)
+            for name, column in sample.payloads.items()
+        }
+        weights, pieces = weights[:0] if riding else weights, find_pieces(codes, len(keys))
         return Block.of(keys, tags, weights, *pieces, payloads, sample.frequencies)
 
-    return MemoryRanking(threads.run(settle, partition(sample), len(sample.scores)), sample.scale)
+    return MemoryRanking(threads.run(settle, partition(moved), len(sample.scores)), sample.scale)
 
 
 def _weights(table: Table) -> FloatArray:
