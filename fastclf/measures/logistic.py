@@ -9,7 +9,7 @@ from fastclf.engine.floats import quiet
 from fastclf.engine.jit import int64, kernel
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Fold
-from fastclf.engine.table import Table, lengths
+from fastclf.engine.table import Table
 from fastclf.engine.types import Array, BoolArray, FloatArray, IntArray
 from fastclf.measures.bins import Bins
 from fastclf.measures.probability import logit
@@ -142,6 +142,7 @@ def _extremes(
     return out
 
 
+@quiet  # a wild step's loss is not finite, and so it is halved
 def _derivatives(
     table: Table, active: BoolArray, centre: FloatArray, line: FloatArray
 ) -> FloatArray:
@@ -149,16 +150,25 @@ def _derivatives(
     if not active[own].any():
         return np.zeros((10, len(table.block.ends)))
     (ends, _, pos, neg), x = table.steps, _logits(table) - table.spread(centre[own])
-    used = np.isfinite(x) & table.spread(active[own])
-    if not used.all():
-        kept = np.flatnonzero(used)
-        ends, x, pos, neg = kept.searchsorted(ends).astype(np.uint32), x[kept], pos[kept], neg[kept]
-    height, slope = line[:, own] if len(ends) == 1 else line[:, own].repeat(lengths(ends), axis=1)
-    with np.errstate(all="ignore"):  # a wild step's loss is not finite, and so it is halved
-        z = height + slope * x
-        odds = np.exp(-np.abs(z))  # NumPy's exp and log run as SIMD, and a kernel's do not
-        least_loss = np.log(1 + odds.astype(np.float32))  # it only guards the step
-        return _sum_derivatives(ends, x, z, odds, least_loss, pos, neg)
+    z, odds = _predict(ends, x, line[0, own], line[1, own])
+    np.exp(odds, out=odds)  # NumPy's exp and log run as SIMD, and a kernel's do not
+    least_loss = np.log(np.add(odds, 1, dtype=np.float32))  # it only guards the step
+    return _sum_derivatives(ends, x, z, odds, least_loss, pos, neg)
+
+
+@kernel
+def _predict(
+    ends: Array, x: FloatArray, heights: FloatArray, slopes: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """The log odds of a positive, and of the less likely class."""
+    z, lesser, start = np.empty(len(x)), np.empty(len(x)), np.uint32(0)
+    for s in range(len(ends)):
+        height, slope = heights[s], slopes[s]
+        for i in range(start, ends[s]):
+            z[i] = height + slope * x[i]
+            lesser[i] = -abs(z[i])
+        start = ends[s]
+    return z, lesser
 
 
 @kernel
@@ -179,6 +189,8 @@ def _sum_derivatives(
     for s in range(len(ends)):
         loss = g0 = g1 = h0 = h1 = h2 = t0 = t1 = t2 = t3 = 0.0
         for i in range(start, ends[s]):
+            if not abs(x[i]) < np.inf:  # a score of 0 or 1
+                continue
             likelier, weight = 1 / (1 + odds[i]), pos[i] + neg[i]
             rarer = odds[i] * likelier
             p, q, wrong = (likelier, rarer, neg[i]) if z[i] > 0 else (rarer, likelier, pos[i])
