@@ -32,7 +32,7 @@ def alike(ours: pl.Series, saved: pl.Series) -> tuple[pl.Series, pl.Series]:
     if ours.dtype != pl.String and (typed := restored(saved, ours.dtype)).count() == saved.count():
         return ours, typed
     ours, saved = (text.plain(key).cast(pl.String) for key in (ours, saved))
-    if not ours.has_nulls() and (ours == "").any():  # a workbook has one blank for both
-        saved = saved.fill_null("")
+    if (ours == "").any() and not (ours.has_nulls() or (saved == "").any()):
+        saved = saved.fill_null("")  # a workbook has one blank for both
     is_exact = saved.is_in(ours.implode()).fill_null(True)
     return ours, saved.zip_with(is_exact, text.unescaped(saved))
