@@ -29,7 +29,7 @@ def contrast(
     uncertainty.check_adjust(adjust)
     state = state.segmented()
     by_level = references.resolve(state, over, reference, within)
-    study, sections = uncertainty.studies(state, ask, fixed_cuts=True), []
+    study, sections = uncertainty.studies(state, ask, columns=14, fixed_cuts=True), []
     for number, (level, found) in enumerate(zip(state.levels, by_level, strict=True)):
         shown = np.flatnonzero(found.part_of < 0)
         for model, ranking in enumerate(level.rankings):

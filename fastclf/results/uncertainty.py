@@ -50,15 +50,19 @@ def why_no_pairing(state: State) -> str | None:
 
 
 def studies(
-    state: State, ask: Ask, fixed_cuts: bool = False
+    state: State, ask: Ask, columns: int, fixed_cuts: bool = False
 ) -> Callable[[Sequence[Ranking]], "Study"]:
-    """Check the request and read its clusters, once for all the models and levels studied."""
+    """Check the request and read its clusters, once for all the models and levels studied.
+
+    Each row of the result takes about so many `columns`, with the working arrays.
+    """
     from fastclf.inference.study import Study
 
     measures, settings, cluster = ask
     for measure in measures:
         if reason := why_no_intervals(state, measure, settings.method_for(measure) == "bootstrap"):
             raise InputError(reason)
+    frames.check_fits(state, len(measures), columns, "Ask for fewer metrics, models or segments.")
     clustering = None if cluster is None else state.joins.clustered(cluster)
     return lambda models: Study(measures, models, settings, state.joins, clustering, fixed_cuts)
 
@@ -66,7 +70,7 @@ def studies(
 def intervals(state: State, ask: Ask) -> pl.DataFrame:
     from fastclf.inference import lines
 
-    study = studies(state, ask)
+    study = studies(state, ask, columns=10)
 
     def of_model(ranking: Ranking) -> list[Lines]:
         alone = study([ranking])
@@ -83,7 +87,7 @@ def compare(state: State, ask: Ask, baseline: str, adjust: str = "holm") -> pl.D
         raise InputError(reason)
     if baseline not in state.models:
         raise unknown("baseline", baseline, state.models)
-    study, first = studies(state, ask), state.models.index(baseline)
+    study, first = studies(state, ask, columns=22), state.models.index(baseline)
     others = [model for model in range(len(state.models)) if model != first]
     sections = []
     for level, (_, models) in enumerate(state.shown_levels):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import polars as pl
 import pytest
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fastclf as fc
+from fastclf.engine import room
 from fastclf.inference import bootstrap, draws
 from fastclf.measures.names import lookup
 from tests import oracle
@@ -273,3 +276,12 @@ def test_thin_evidence_is_not_taken_for_certainty():
     few = pl.DataFrame({"y": [1, 0] * 4, "a": [1, 1, 0, 0] * 2, "b": [1, 0, 0, 1] * 2})
     found = one(evaluate(few, ["a", "b"]).compare("recall@0.5", baseline="b"))
     assert found["lower"] < -0.2 < found["difference"] == 0
+
+
+def test_a_result_too_large_for_memory_is_refused(monkeypatch):
+    ev = evaluate(synthetic(20_000).with_columns(g=pl.int_range(20_000)), ["a", "b"], by="g")
+    monkeypatch.setattr(room, "available", lambda: 10**7)
+    contrast = partial(ev.contrast, over="g", reference=0)
+    for ask in (ev.intervals, partial(ev.compare, baseline="a"), contrast):
+        with pytest.raises(fc.InputError, match="fewer metrics, models or segments"):
+            ask()
