@@ -94,6 +94,11 @@ class Table:
     def segments(self) -> slice:
         return slice(self.first, self.first + len(self.block.ends))
 
+    def shares(self, values: FloatArray) -> FloatArray:
+        """One value a row over its segment's weight, so that its square cannot overflow."""
+        shares: FloatArray = values / self.totals.sum(axis=0).repeat(lengths(self.block.ends))
+        return shares
+
     def segment_numbers(self, ends: Array) -> Array:
         """The segment of each row or step, given where the pieces end among them."""
         return run_numbers(ends, self.first)

@@ -8,7 +8,7 @@ from fastclf.engine.floats import quiet
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns
 from fastclf.engine.rows import AMOUNTS
-from fastclf.engine.table import Confusion, Table, cumulate, lengths
+from fastclf.engine.table import Confusion, Table, cumulate
 from fastclf.engine.types import Array, FloatArray
 from fastclf.measures import confusion
 from fastclf.measures.best import Formula, apply
@@ -49,10 +49,7 @@ def _unit(formula: Formula, point: Point, columns: Columns, ranking: Ranking) ->
 
 
 def _squares(table: Table) -> FloatArray:
-    """Of each row's amount over the segment's weight, so that no scale of weights overflows."""
-    block = table.block
-    shares = block.payloads[AMOUNTS] / table.totals.sum(axis=0).repeat(lengths(block.ends))
-    return block.per_copy(shares * shares)
+    return table.block.per_copy(np.square(table.shares(table.block.payloads[AMOUNTS])))
 
 
 def of_positives(table: Table) -> FloatArray:

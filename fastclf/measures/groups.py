@@ -13,7 +13,7 @@ from fastclf.engine.block import class_sums
 from fastclf.engine.jit import helper, int64, kernel
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns, Fold, OrderFold
-from fastclf.engine.table import Table, lengths
+from fastclf.engine.table import Table
 from fastclf.engine.types import Array, FloatArray
 from fastclf.errors import InputError
 from fastclf.measures.computing import divide
@@ -85,7 +85,7 @@ def _row_weight(groups: Ranking) -> FloatArray:
 
 def _squared_shares(table: Table) -> Columns:
     block = table.block
-    squares = np.square(block.weights / table.totals.sum(axis=0).repeat(lengths(block.ends)))
+    squares = np.square(table.shares(block.weights))
     return [class_sums(block.ends, block.tags, block.per_copy(squares)).sum(axis=0)]
 
 

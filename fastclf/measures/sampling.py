@@ -13,7 +13,7 @@ from fastclf.engine.floats import quiet
 from fastclf.engine.jit import kernel
 from fastclf.engine.ranking import Ranking
 from fastclf.engine.reduction import Columns, Fold
-from fastclf.engine.table import Table, lengths
+from fastclf.engine.table import Table
 from fastclf.engine.types import Array, FloatArray, IntArray
 from fastclf.measures.bins import ByWeight
 from fastclf.measures.probability import expit
@@ -75,7 +75,7 @@ def _rows_and_squares(table: Table) -> FloatArray:
     Tied rows count as the equal ones that would vary as much, which is all that parts keep of them.
     """
     block, total, (_, _, pos, neg) = table.block, table.totals.sum(axis=0), table.steps
-    shares = np.maximum(block.weights / total.repeat(lengths(block.ends)), _LEAST_SHARE)
+    shares = np.maximum(table.shares(block.weights), _LEAST_SHARE)
     squares = np.array(table.tally(block.per_copy(shares * shares))[2:])
     return np.vstack([finite(np.square([pos, neg] / table.spread(total)) / squares), squares])
 
