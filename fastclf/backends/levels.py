@@ -31,4 +31,6 @@ def parents(
     """Each segment's number in the coarser level that has only the keys `names`, and its keys."""
     if not (names and keys.width):
         return np.zeros(max(keys.height, 1), np.int64), pl.DataFrame()
+    if list(names) == keys.columns:
+        return np.arange(keys.height), keys
     return segments.groups(pl.DataFrame([keys[name] for name in names]), untyped)

@@ -58,17 +58,20 @@ def _just_above(keys: IntArray) -> IntArray:
     return np.maximum(keys, BEST_KEY + 1) - 1
 
 
+def at_grades(ranking: Ranking, extras: Extras) -> Bins:
+    """A bin for each of the grades that the scores are declared to have."""
+    keys = np.sort(ranking.scale.encode(np.arange(ranking.scale.grades)))
+    return ByScore(keys[np.newaxis, :-1], extras).run(ranking)
+
+
 def at_quantiles(
     ranking: Ranking,
     references: Ranking,
     which: IntArray,
     count: int | None,
-    extras: Extras = no_extras,
+    extras: Extras,
 ) -> Bins:
     """Each segment in the quantile bins of the segment `which[segment]` of `references`."""
-    if count is None and (grades := ranking.scale.grades):
-        keys = np.sort(ranking.scale.encode(np.arange(grades)))
-        return ByScore(keys[np.newaxis, :-1], extras).run(ranking)
     wanted = np.unique(which[which >= 0])
     edges, first = np.full((len(wanted), 2 * (count or FEW_SCORES)), WORST_KEY), 0
     graded = np.zeros(references.segments, np.bool_) if count else _has_grades(references)

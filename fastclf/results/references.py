@@ -20,14 +20,16 @@ class References(NamedTuple):
     part_of: IntArray  # the reference that the segment's rows belong to
     against: IntArray  # the reference that the segment is set against
 
-    def locate(self, ranking: Ranking) -> tuple[Ranking, IntArray]:
+    def locate(self, ranking: Ranking, with_groups: bool = True) -> tuple[Ranking, IntArray]:
         """A ranking that has the references as segments, and which is each segment's, or -1.
 
-        It is `ranking` itself unless some reference pools several segments.
+        It is `ranking` itself unless some reference pools several segments. Pooling their groups
+        too takes another sort.
         """
         members = np.flatnonzero(self.part_of >= 0)
         if len(members) > self.part_of.max() + 1:
-            return ranking.merged(self.part_of), self.against
+            merge = ranking.merged if with_groups else ranking.rows_merged
+            return merge(self.part_of), self.against
         member = np.full(len(members) + 1, -1)  # the last entry serves those without a reference
         member[self.part_of[members]] = members
         return ranking, member[self.against]

@@ -9,6 +9,7 @@ import polars as pl
 from fastclf.engine.ranking import Ranking
 from fastclf.errors import InputError, InputTypeError, listing
 from fastclf.measures import bands as banding
+from fastclf.measures.bins import Bins, Extras, no_extras
 from fastclf.measures.lines import Lines
 from fastclf.measures.probability import expected
 from fastclf.results import frames, references
@@ -29,7 +30,7 @@ def stability(
     for level, model, ranking, pairing in _with_references(state, over, reference, within):
         psi = np.full(ranking.segments, np.nan)
         if pairing.against.max() >= 0:
-            found = banding.at_quantiles(ranking, *pairing.locate(ranking), count)
+            found = _binned(ranking, pairing, count, no_extras)
             psi = banding.psi_parts(found, *pairing).sum(axis=1)
         sections.append(Placed(level, model, Lines({"psi": psi})))
     return frames.assemble(state, sections)
@@ -56,7 +57,7 @@ def bands(
             shown = np.ones(found.pos.shape, np.bool_)
         else:
             assert pairing is not None
-            found = banding.at_quantiles(ranking, *pairing.locate(ranking), count, expected)
+            found = _binned(ranking, pairing, count, expected)
             shown, starts = banding.occupied(found, pairing.against, ranking.scale)
         labelled = state.request.labelled
         table = banding.table(found, shown, starts, ranking.scale, state.whole, labelled)
@@ -73,6 +74,13 @@ def bands(
         if inner is not None or pairing.against.max() >= 0
     ]
     return frames.assemble(state, sections)
+
+
+def _binned(ranking: Ranking, pairing: References, count: int | None, extras: Extras) -> Bins:
+    """Each segment in its reference's bins. Declared grades need no look at the reference."""
+    if count is None and ranking.scale.grades:
+        return banding.at_grades(ranking, extras)
+    return banding.at_quantiles(ranking, *pairing.locate(ranking, with_groups=False), count, extras)
 
 
 def _with_references(
